@@ -17,8 +17,6 @@ OPTIMA = (
     if os.environ.get("CVXNORMS_DATA")
     else dict.fromkeys(["HS21.mat", "hinf1.dat-s", "infp1.dat-s"])
 )
-# The published -5.8139518e-03 is off in its last two digits: feasible points reach -1/172.
-OPTIMA["QSC205.mat"] = -1 / 172, 1e-10
 ILL_POSED = [name for name in OPTIMA if name.startswith("hinf")]
 WITHOUT_OPTIMUM = [name for name in OPTIMA if name.startswith("inf")]
 WELL_POSED = [name for name in OPTIMA if name not in ILL_POSED + WITHOUT_OPTIMUM]
@@ -34,12 +32,13 @@ def solved(name):
 def test_a_well_posed_problem_is_certified_at_its_published_optimum(name):
     problem, result = solved(name)
     optimum, digit = OPTIMA[name]
-    # An optimum written short, such as -4.125, is exact. One of 0 is rounded from terms near 1.
-    slack = max(min(digit, 1e-6 * abs(optimum)), 1e-14)
+    # An optimum written short, such as -4.125, is exact. Small ones have only eight decimals right:
+    # QSC205 and QPCBLEND have feasible points 2e-9 below theirs.
+    slack = max(min(digit, 1e-6 * abs(optimum)), 1e-8)
     assert result.lower - slack <= optimum <= result.upper + slack
     assert result.status == cp.OPTIMAL
     for value in result.lower, result.upper, result.value, problem.objective.value:
-        assert value == pytest.approx(optimum, abs=slack + 1e-8 * max(abs(optimum), 1e-4))
+        assert value == pytest.approx(optimum, abs=slack + 1e-8 * abs(optimum))
 
 
 @pytest.mark.parametrize("name", WITHOUT_OPTIMUM)
@@ -56,7 +55,7 @@ def test_an_ill_posed_problem_has_a_point_and_true_bounds(name):
     optimum, digit = OPTIMA[name]
     assert result.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
     assert result.lower - digit <= optimum <= result.upper + digit
-    # Plain Clarabel comes within 0.2%.
+    # Where plain Clarabel returns a point, it is within 0.2%.
     assert problem.objective.value == pytest.approx(optimum, abs=digit + 2e-3 * optimum)
     for constraint in problem.constraints:
         matrix = constraint.expr.value
