@@ -19,7 +19,7 @@ class Budget:
     def __init__(
         self, time_limit: float | None = None, heartbeat: Callable[[], None] | None = None
     ) -> None:
-        limited = time_limit is not None and time_limit != math.inf
+        self.limited = limited = time_limit is not None and time_limit != math.inf
         self._limit = as_nonnegative(time_limit, "time_limit") if limited else math.inf
         self._search_limit = DEFAULT_SEARCH_SECONDS if time_limit is None else self._limit
         self._heartbeat = heartbeat

@@ -1,161 +1,258 @@
-"""Rescale, solve, polish, recheck; and if the recheck fails, try another way."""
+"""Presolve, rescale, solve, polish, refine; and while the judge is not content, try another way."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxnorms.budget import Budget
+from cvxnorms.checks.optimality import Verdict, judge
+from cvxnorms.checks.products import with_rotated_cones
+from cvxnorms.checks.rays import proves_descent, proves_infeasible
+from cvxnorms.conic import farkas
+from cvxnorms.conic.attempts import Attempt, attempts
+from cvxnorms.conic.estimates import Estimate, estimate
+from cvxnorms.conic.feasibility import feasible_pair
+from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.program import Point, Program, peak
-from cvxnorms.conic.projection import project
-from cvxnorms.conic.scaling import Refit, Scaled, to_entries, to_objective
-from cvxnorms.conic.solvers import (
-    INFEASIBLE,
-    OPTIMAL,
-    UNBOUNDED,
-    run_clarabel,
-    run_nothing,
-    run_scs,
-)
+from cvxnorms.conic.projection import project, split
+from cvxnorms.conic.refinement import refine
+from cvxnorms.conic.scaling import fit_to_data
+from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Goal, Solution
+from cvxnorms.conic.units import Scaled
+from cvxnorms.conic.zoom import PARTS, zoom
+from cvxnorms.tolerances import NOISE, ROUNDING
+import os
+TRACE = os.environ.get("TRACE")
 
-SOLVERS = ("CLARABEL", "SCS")
-RAY_TOLERANCE = 1e-8
-# Clarabel's time grows as the sixth power of a PSD cone's side, and SCS's as the third.
-SCS_FIRST_FROM_SIDE = 45
-SCS_ALONE_FROM_SIDE = 90
+# A bound of this size stands for infinity, and an iterate of this size has diverged.
+HUGE = 1e19
+# The polish converges only from a point whose error is below this.
+NEAR = 1e-3
+# The search for rays follows the attempt of this number, if a bound is still infinite.
+PHASE_ONE_AFTER = 2
 
 
-class Solution(NamedTuple):
-    """A rechecked point, or a ray that proves the program infeasible (z) or unbounded (x).
+class Iterate(NamedTuple):
+    """A point of a scaled program, and its estimated error."""
 
-    The optimum is within `slack` of `value`; `error` is the worst relative residual or gap, and
-    `magnitude` what the gap is relative to. A `sharp` point is exactly complementary.
-    """
-
-    status: str
+    scaled: Scaled
     point: Point
-    value: float
-    slack: float
     error: float
-    magnitude: float
-    sharp: bool
 
 
-class Attempt(NamedTuple):
-    run: Callable[[Program, float, float, Point | None], tuple[str, Point | None]]
-    tol: float
-    caution: float = 100.0
-    refit: Refit | None = None  # how to take new units from the best point so far
-    warm: bool = False
+def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
+    """Ever better solutions: first the solver's own, last one that meets the goal, if any."""
+    program, mix = with_rotated_cones(program)
+    best = highest = None
+    for found in _with_and_without_noise(program, budget, goal):
+        if mix is not None:
+            found = found._replace(point=found.point._replace(z=found.point.z @ mix))
+        if highest is None or found.verdict.lower > highest.verdict.lower:
+            highest = found
+        if best is None or found.beats(best, goal):
+            yield (best := found)
+    if best and highest and best.usable and not best.meets(goal):
+        yield best.with_dual_of(highest) if highest.verdict.lower > best.verdict.lower else best
 
 
-def solutions(
-    program: Program, budget: Budget, tol: float, solver: str | None = None, rough: bool = False
-) -> Iterator[Solution]:
-    """Ever better solutions: first the solver's own, last one that needs no more work, if any.
+def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
+    """Constants that may be rounding in place of 0 are also tried as 0. The judge reads them.
 
-    For `rough` ones the first point is not polished, since a second solve is the quicker way.
+    A ray that rests on those constants alone waits until that has failed.
     """
-    presolved = Presolved(program)
-    if presolved.contradiction:
-        yield Solution(INFEASIBLE, presolved.contradiction, math.inf, 0, 0, 1, True)
-        return
-    best = None
-    for found in _improve(presolved.program, budget, tol, solver, rough):
-        if best is None or _rank(found, tol) < _rank(best, tol):
-            best = found
-            yield found._replace(point=presolved.restore(found.point, found.status != OPTIMAL))
-
-
-def _rank(solution: Solution, tol: float) -> tuple[bool, float]:
-    return not (solution.sharp and solution.error <= tol), solution.error
-
-
-def _attempts(program: Program, solver: str | None) -> list[Attempt]:
-    def refits(run: Any) -> list[Attempt]:
-        return [Attempt(run, 1e-13, refit=refit) for refit in (to_objective, to_entries) * 2]
-
-    side = program.cones.largest_side
-    first = 1e-8 if side <= 12 else 1e-9  # large cones make the polish dearer than the solver
-    interior = [Attempt(run_clarabel, first), Attempt(run_clarabel, 1e-13, caution=1000)]
-    splitting = [Attempt(run_scs, 1e-7), Attempt(run_scs, 1e-13, warm=True)]
-    if not program.q.size:
-        return [Attempt(run_nothing, 1e-11)]
-    if solver == "CLARABEL" or not program.b.size:  # SCS needs a constraint
-        return interior + refits(run_clarabel)
-    if solver == "SCS" or side >= SCS_ALONE_FROM_SIDE:
-        return splitting + refits(run_scs)[:2]
-    if side >= SCS_FIRST_FROM_SIDE:
-        return splitting + interior
-    return interior + refits(run_clarabel) + splitting
-
-
-def _improve(
-    program: Program, budget: Budget, tol: float, solver: str | None, rough: bool
-) -> Iterator[Solution]:
-    fitted = Scaled(program)
-    best, least = None, math.inf
-    for number, attempt in enumerate(_attempts(program, solver)):
-        if (number and not budget.remaining) or (attempt.refit and best is None):
-            continue
-        scaled = Scaled(program, attempt.refit, best) if attempt.refit else fitted
-        start = scaled.enter(best) if attempt.warm and best else None
-        claim, point = attempt.run(scaled.program, attempt.tol, budget.remaining, start)
-        if point is None:
-            continue
-        if claim != OPTIMAL:
-            if least > 1e-6:
-                yield (ray := _rechecked_ray(fitted, claim, fitted.enter(scaled.leave(point))))
-                if ray.error <= RAY_TOLERANCE:
-                    return
-            continue
-        inside = _inside_cones(scaled.program, point)
-        yield (raw := _rechecked(scaled, fitted, inside, sharp=False))
-        if rough and not number and program.q.size:
-            continue
-        polished = polish(scaled.program, point, budget, attempt.caution, tol)
-        yield (sharp := _rechecked(scaled, fitted, polished, sharp=True))
-        # Near a tie x has fewer digits than the residuals, so the first try must do much better.
-        if sharp.error <= (tol if number else max(tol / 500, min(tol, 1e-12))):
+    sizes = np.abs(program.b)
+    noise = (sizes > 0) & (sizes <= (ROUNDING if goal.judged else NOISE) * peak(sizes[sizes < HUGE]))
+    quiet, waiting = replace(program, b=np.where(noise, 0, program.b)), []
+    for data in [program, quiet] if noise.any() else [program]:
+        for found in _Search(program, data, budget, goal).run():
+            if noise.any() and found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
+                waiting.append(found)
+                continue
+            yield found
+            if goal.judged and found.meets(goal):
+                return
+        if not goal.judged and not waiting:
             return
-        for found, at in (raw, scaled.leave(inside)), (sharp, scaled.leave(polished)):
-            # Among points too poor to compare, the latest had the best units, unless it ran away.
-            better = found.error < least or (found is raw and least > 1e-4)
-            if better and max(map(peak, fitted.enter(at))) < 1e20:
-                best, least = at, found.error
+    yield from waiting
 
 
-def _inside_cones(program: Program, point: Point) -> Point:
-    z = point.z + project(program.cones, -point.z)
-    return Point(point.x, project(program.cones, point.s), z)
+class _Search:
+    """Proposes points from `data`, which is `program` or nearly, to be judged on `program`."""
+
+    def __init__(self, program: Program, data: Program, budget: Budget, goal: Goal) -> None:
+        self.program, self.budget, self.goal = program, budget, goal
+        self.presolved = Presolved(data)
+        self.done = False
+        self.lower, self.upper = -math.inf, math.inf
+        self.guess: Iterate | None = None  # the point that new units are fitted to
+        self.best: dict[bool, Iterate] = {}  # the best point that is polished, and that is not
+
+    def run(self) -> Iterator[Solution]:
+        for found in self._proposals():
+            if TRACE: print("   ", found.status, found.polished, f"est {found.estimate.error:.1e} inf {found.estimate.infeasibility:.1e}", *(f"{v:.10g}" for v in found.verdict[:4]))
+            yield found
+            self.lower = max(self.lower, found.verdict.lower)
+            self.upper = min(self.upper, found.verdict.upper)
+            if self.done or (found.status != OPTIMAL and found.meets(self.goal)):
+                return
+
+    def _proposals(self) -> Iterator[Solution]:
+        if self.presolved.ray:
+            yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
+        self.fitted = fit_to_data(self.presolved.program)
+        for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
+            if number and not self.budget.remaining:
+                break
+            if TRACE: print("attempt", number, attempt.run.__name__, (attempt.fit or attempt.refit or abs).__name__)
+            if scaled := self._units(attempt):
+                yield from self._try(attempt, scaled, first=not number)
+            if number == PHASE_ONE_AFTER and self.goal.judged:
+                yield from self._phase_one()
+        for polished, iterate in self.best.items() if self.goal.judged else ():
+            if TRACE: print("feasible")
+            yield self._made_feasible(iterate, polished)
+
+    @np.errstate(all="ignore")
+    def _units(self, attempt: Attempt) -> Scaled | None:
+        if attempt.refit and self.guess:
+            last, point, _ = self.guess
+            scaled = attempt.refit(last if last.fitted else self.fitted, last.leave(point))
+        elif attempt.refit:
+            return None
+        else:
+            scaled = attempt.fit(self.presolved.program) if attempt.fit else self.fitted
+        return scaled if scaled is self.fitted or scaled.finite else None
+
+    def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Solution]:
+        goal, start = self.goal, None
+        if attempt.warm and self.guess:
+            start = scaled.enter(self.guess.scaled.leave(self.guess.point))
+        claim, point = attempt.run(scaled.program, attempt.request, self.budget.remaining, start)
+        if point is None:
+            return
+        if claim != OPTIMAL:
+            yield from self._rays(scaled, claim, point)
+            return
+        cones = scaled.program.cones
+        inside = Point(point.x, project(cones, point.s), split(cones, -point.z)[1])
+        yield (raw := self._unjudged(scaled, inside, polished=False))
+        self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
+        if (goal.rough and first and point.x.size) or max(map(peak, point)) > HUGE:
+            return
+
+        newton = Newton(scaled.program)
+        point = polish(newton, point, self.budget, attempt.damping, goal.tol)
+        if not goal.judged:
+            found = self._unjudged(scaled, point, polished=True)
+            # Near a tie x has fewer digits than the residuals, so the first try must do better.
+            self.done = found.estimate.error <= (_first_tolerance(goal.tol) if first else goal.tol)
+        else:
+            found = self._refined(scaled, newton, point)
+        yield found
+        iterate = Iterate(scaled, point, found.estimate.error)
+        promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
+        self._remember(iterate, polished=True)
+        if not goal.judged:
+            return
+        if not newton.affordable(self.budget):
+            if iterate.error <= goal.tol:
+                yield self._made_feasible(iterate, polished=True)
+        elif promising and not first:
+            yield from self._zoomed(iterate, newton)
+
+    def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Solution]:
+        for part in PARTS:
+            scaled, point, error = start
+            while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
+                if TRACE: print("  zoom", part)
+                point = polish(newton, moved, self.budget, 100, self.goal.tol)
+                yield (found := self._refined(scaled, newton, point))
+                self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
+                if not found.estimate.error < error / 2:
+                    break
+                error = found.estimate.error
+
+    def _remember(self, iterate: Iterate, polished: bool) -> None:
+        scaled, point, error = iterate
+        if max(map(peak, self.fitted.enter(scaled.leave(point)))) > HUGE**2:
+            return
+        if polished not in self.best or error < self.best[polished].error:
+            self.best[polished] = iterate
+        # Among points too poor to compare, the latest had the best units.
+        if not self.guess or error < self.guess.error or (not polished and self.guess.error > 1e-4):
+            self.guess = iterate
+        elif self.goal.judged and not polished and error < 1e-4:
+            self.guess = iterate
+
+    def _estimate(self, scaled: Scaled, point: Point) -> Estimate:
+        found = estimate(scaled.program, point)
+        if scaled is not self.fitted:
+            # Units taken from a wild guess can hide any residual. The data's own units cannot.
+            check = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
+            if not self.goal.judged and not check.residual <= USABLE / 10:
+                found = found._replace(error=max(found.error, np.nan_to_num(check.residual, nan=math.inf)))
+        value, error_bound, magnitude = (number / scaled.weight for number in found[:3])
+        return Estimate(value, error_bound, magnitude, *found[3:])
+
+    def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Solution:
+        guess = self._estimate(scaled, point)
+        point = self.presolved.restore(scaled.leave(point), exact=not self.goal.judged)
+        verdict = Verdict(guess.value, -math.inf, math.inf, math.inf, guess.magnitude, 0.0)
+        return Solution(OPTIMAL, point, guess, verdict, polished)
+
+    def _refined(self, scaled: Scaled, newton: Newton, polished: Point) -> Solution:
+        point, low, verdict = refine(scaled, newton, polished, self.budget, self.goal.tol)
+        # If the judge refuses the answer to the presolved program, no other attempt can help.
+        self.done = verdict.error <= self.goal.tol
+        point = self.presolved.restore(point)
+        verdict = judge(self.program, point, low and self.presolved.embed(low))
+        guess = self._estimate(scaled, polished)
+        guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
+        return Solution(OPTIMAL, point, guess, verdict, True)
+
+    def _made_feasible(self, iterate: Iterate, polished: bool) -> Solution:
+        scaled, point, _ = iterate
+        budget = self.budget if self.budget.remaining else self.budget.encore()
+        primal, dual = map(self.presolved.restore, feasible_pair(scaled, point, budget))
+        above, below = judge(self.program, primal), judge(self.program, dual)
+        verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
+        guess = self._estimate(scaled, point)._replace(value=verdict.value)
+        return Solution(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
+
+    def _phase_one(self) -> Iterator[Solution]:
+        for bound, search in (self.upper, farkas.least_violation), (self.lower, farkas.steepest_descent):
+            if math.isinf(bound) and self.fitted.program.b.size and self.fitted.program.q.size:
+                if TRACE: print(search.__name__)
+                claim, ray = search(self.fitted.program, self.budget)
+                yield from self._rays(self.fitted, claim, ray) if ray else ()
+
+    def _rays(self, scaled: Scaled, claim: str, point: Point) -> Iterator[Solution]:
+        """The solver's ray, and then one that holds to rounding."""
+        if not self.goal.judged and self.guess and self.guess.error <= USABLE:
+            return
+        ray, error = farkas.rough_ray(scaled.program, claim, point)
+        yield self._ray(claim, self.presolved.restore(scaled.leave(ray), ray=True), error)
+        if self.goal.judged and (exact := farkas.exact_ray(scaled, claim, point, self.budget)):
+            yield self._ray(claim, self.presolved.restore(exact, ray=True), error)
+        if claim == UNBOUNDED and (far := farkas.along_ray(scaled.program, ray)):
+            self._remember(Iterate(scaled, far, math.inf), polished=False)
+
+    def _ray(self, claim: str, ray: Point, error: float) -> Solution:
+        if claim == UNBOUNDED:
+            value, proved = -math.inf, proves_descent(self.program, ray.x)
+        else:
+            value, proved = math.inf, proves_infeasible(self.program, ray.z)
+        if proved:
+            error, verdict = 0.0, Verdict(value, value, value, 0.0, 1.0, 0.0)
+        else:
+            verdict = Verdict(value, -math.inf, math.inf, math.inf, 1.0, 0.0)
+        return Solution(claim, ray, Estimate(value, 0.0, 1.0, error, error, error), verdict, True)
 
 
-def _rechecked(scaled: Scaled, fitted: Scaled, point: Point, sharp: bool) -> Solution:
-    value, slack, error, magnitude, _ = scaled.program.quality(point)
-    if scaled is not fitted:
-        # Units taken from a wild guess can hide any residual. The data's own units cannot.
-        residual = fitted.program.quality(fitted.enter(scaled.leave(point))).residual
-        error = error if residual <= 1e-7 else max(error, np.nan_to_num(residual, nan=math.inf))
-    unit, point = 1 / scaled.weight, scaled.restore(point)
-    return Solution(OPTIMAL, point, value * unit, slack * unit, error, magnitude * unit, sharp)
-
-
-def _rechecked_ray(scaled: Scaled, claim: str, point: Point) -> Solution:
-    """Farkas's conditions: Aᵀz = 0 > bᵀz for z ∈ K*, or Px = 0 > qᵀx for Ax ∈ K."""
-    program = scaled.program
-    x, s, z = map(np.zeros_like, point)
-    if claim == UNBOUNDED:
-        x = point.x / (peak(point.x) or 1)
-        x[np.abs(x) < 1e-12] = 0
-        s = project(program.cones, program.A @ x)
-        miss, gain = max(peak(program.A @ x - s), peak(program.P @ x)), -program.q @ x
-    else:
-        z = _inside_cones(program, point).z
-        z = np.where(program.cones.largest(np.abs(z)) > 1e-12 * peak(z), z / (peak(z) or 1), 0)
-        miss, gain = peak(program.At @ z), -program.b @ z
-    error = float(miss / gain) if gain > 1e-13 else math.inf
-    value = -math.inf if claim == UNBOUNDED else math.inf
-    return Solution(claim, scaled.restore(Point(x, s, z)), value, 0, error, 1, True)
+def _first_tolerance(tol: float) -> float:
+    return max(tol / 500, min(tol, 1e-12))

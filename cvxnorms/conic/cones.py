@@ -5,7 +5,7 @@ multiplied by √2. That is SCS's layout, and it makes the cone self-dual.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -15,7 +15,8 @@ import scipy.sparse as sp
 
 from cvxnorms.inputs import Array, Indices
 
-ZERO, NONNEG, SOC, PSD, EXP, POWER = range(6)
+# A rotated second-order cone holds (a, b, y) with ‖y‖² ≤ 2ab and a, b ≥ 0.
+ZERO, NONNEG, SOC, PSD, EXP, POWER, ROTATED = range(7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +74,33 @@ class Cones:
         """The side of the largest PSD cone, or 0."""
         return side_of(self.sizes[self.kinds == PSD].max(initial=0))
 
-    def batches(self, kind: int) -> Iterator[Indices]:
+    @cached_property
+    def interior(self) -> Array:
+        """A point inside each cone and its dual; 0 for the zero cone."""
+        e = (self.row_kinds == NONNEG).astype(float)
+        e[self.starts[self.kinds == SOC]] = 1
+        for rows in self.batches(PSD):
+            i, j, _ = triangle(side_of(rows.shape[1]))
+            e[rows] = i == j
+        for rows in self.batches(EXP):
+            e[rows] = -1, 0.5, 1
+        for rows in self.batches(POWER):
+            e[rows] = 1, 1, 0
+        return e
+
+    def batches(self, kind: int) -> list[Indices]:
         """The rows of the cones of one kind: a (cones, rows) array for each size."""
-        mine = self.kinds == kind
-        for size in np.unique(self.sizes[mine]):
-            yield self.starts[mine & (self.sizes == size), None] + np.arange(size)
+        if kind not in self._batches:
+            mine = self.kinds == kind
+            self._batches[kind] = [
+                self.starts[mine & (self.sizes == size), None] + np.arange(size)
+                for size in np.unique(self.sizes[mine])
+            ]
+        return self._batches[kind]
+
+    @cached_property
+    def _batches(self) -> dict[int, list[Indices]]:
+        return {kind: [] for kind in range(ROTATED + 1) if kind not in self.present}
 
     def largest(self, magnitudes: Array) -> Array:
         """For each row, the largest of `magnitudes` over its cone."""
@@ -92,6 +115,16 @@ class Cones:
             alpha = self.exponents[self.kinds == POWER]
             values[rows[:, 0]], values[rows[:, 1]] = alpha, 1 - alpha
         return sp.csr_array((values, columns, np.arange(values.size + 1)), shape=(values.size,) * 2)
+
+    def from_dual(self, z: Array) -> Array:
+        """The inverse of `onto_dual`, applied to a vector."""
+        v = z.copy()
+        for rows in self.batches(EXP):
+            v[rows] = z[rows[:, [1, 0, 2]]] * (-1, -1, math.e)
+        for rows in self.batches(POWER):
+            alpha = self.exponents[self.kinds == POWER]
+            v[rows[:, :2]] /= np.column_stack([alpha, 1 - alpha])
+        return v
 
 
 def side_of(size: int) -> int:

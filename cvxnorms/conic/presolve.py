@@ -4,45 +4,43 @@ This is what makes a working set fast: an entry outside every block is fixed at 
 linking equation, and leaves the problem with all the data that multiplies it.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows
 from cvxnorms.conic.cones import NONNEG, ZERO
-from cvxnorms.conic.program import Point, Program, peak, peaks, with_data
+from cvxnorms.conic.program import Point, Program, with_data
 from cvxnorms.inputs import Array, Indices
+from cvxnorms.tolerances import ROUNDING
 
-ROUNDING = 1e-13
+# A chain of equations frees one variable a pass; the solver is better at those.
+MOST_PASSES = 4
 
 
 class Presolved:
-    """`program` is what remains. If an emptied row cannot hold, `contradiction` says so."""
+    """`program` is what remains. If a row that was emptied cannot hold, `ray` says so."""
 
     def __init__(self, full: Program) -> None:
         self._full = full
         self._steps: list[tuple[Indices, Indices, Array]] = []
         self._x = np.zeros(full.q.size)
         self._free = np.ones(full.q.size, dtype=bool)
-        b, counts = self._fix_variables()
+        self._b, counts = self._fix_variables()
 
-        kinds = full.cones.row_kinds
+        b, kinds = self._b, full.cones.row_kinds
         self._kept = (counts > 0) | (kinds > NONNEG)
-        terms = np.abs(full.b) + full.magnitudes[1] @ np.abs(self._x)
-        self._b = b = np.where(np.abs(b) <= ROUNDING * terms, 0, b)
         broken = np.where(self._kept, 0, np.where(kinds == ZERO, b, np.minimum(b, 0)))
-        # An equation may also miss by the rounding of the array that it is one entry of.
-        labels = full.row_labels
-        rounding = ROUNDING * peaks(labels, terms, labels.max(initial=0) + 1)[labels]
-        broken[(kinds == ZERO) & (np.abs(broken) <= rounding)] = 0
-        self.contradiction: Point | None = None
+        self.ray: Point | None = None
         if broken.any():
-            z = self._reduced_costs(-broken / peak(broken), np.zeros_like(full.q))
-            self.contradiction = Point(np.zeros_like(full.q), np.zeros_like(b), z)
+            self.ray = self._with_reduced_costs(Point(0 * self._x, 0 * b, -np.sign(broken)), True, True)
 
         rows, columns = np.flatnonzero(self._kept), np.flatnonzero(self._free)
-        pull = full.P @ self._x
+        slope = full.P @ self._x
         self.program = Program(
             full.P[columns][:, columns],
-            (full.q + pull)[columns],
-            full.offset + self._x @ (pull / 2 + full.q),
+            (full.q + slope)[columns],
+            full.offset + self._x @ (slope / 2 + full.q),
             full.A[:, columns][rows],
             b[rows],
             full.cones.take(self._kept[full.cones.starts]),
@@ -50,24 +48,31 @@ class Presolved:
             full.column_labels[columns],
         )
 
-    def restore(self, point: Point, ray: bool) -> Point:
-        """The matching point, or ray, of the full program."""
-        full = self._full
-        x, s, z = self._x * (not ray), self._b * (not ray), np.zeros_like(full.b)
+    def restore(self, point: Point, ray: bool = False, exact: bool = True) -> Point:
+        """The matching point, or ray, of the full program. `exact` duals are fit to be judged."""
+        x, s, z = self.embed(point)
+        if not ray:
+            slack = ~self._kept & (self._full.cones.row_kinds == NONNEG)
+            x, s = x + self._x, np.where(slack, np.maximum(self._b, 0), s)
+        return self._with_reduced_costs(Point(x, s, z), ray, exact)
+
+    def embed(self, point: Point) -> Point:
+        """With zeros for all that was removed."""
+        x, s, z = np.zeros_like(self._x), np.zeros_like(self._b), np.zeros_like(self._b)
         x[self._free], s[self._kept], z[self._kept] = point
-        return Point(x, s, self._reduced_costs(z, (full.P @ x + full.q) * (not ray)))
+        return Point(x, s, z)
 
     def _fix_variables(self) -> tuple[Array, Array]:
         """Returns what is left of b, and the number of free variables in each row."""
-        A, b = self._full.A, self._full.b
+        full = self._full
+        A, b = full.A, full.b
         pattern = with_data(A, (A.data != 0).astype(float))
-        equations = self._full.cones.row_kinds == ZERO
+        equations = full.cones.row_kinds == ZERO
         numbers = np.arange(A.shape[1])
-        # A chain of equations frees one variable a pass; the solver is better at those.
         while True:
             counts = pattern @ self._free.astype(float)
             rows = np.flatnonzero(equations & (counts == 1))
-            if not rows.size or len(self._steps) == 4:
+            if not rows.size or len(self._steps) == MOST_PASSES:
                 return b, counts
             columns = (pattern @ (numbers * self._free))[rows].astype(np.intp)
             columns, first = np.unique(columns, return_index=True)
@@ -75,11 +80,20 @@ class Presolved:
             pivots = (A @ self._free.astype(float))[rows]
             self._steps.append((rows, columns, pivots))
             self._x[columns], self._free[columns] = -b[rows] / pivots + 0.0, False
-            b = self._full.b + A @ self._x
+            if self._x.any():
+                b = _unless_rounding(constraint_rows(full, Point(self._x, b, b)))
 
-    def _reduced_costs(self, z: Array, gradient: Array) -> Array:
+    def _with_reduced_costs(self, point: Point, ray: bool, exact: bool) -> Point:
+        full, (x, _, z) = self._full, point
+        program = replace(full, q=0 * full.q) if ray else full
         for rows, columns, pivots in reversed(self._steps):
-            costs = (gradient - self._full.At @ z)[columns]
-            terms = (np.abs(gradient) + self._full.magnitudes[2] @ np.abs(z))[columns]
-            z[rows] = np.where(np.abs(costs) <= ROUNDING * terms, 0, costs) / pivots
-        return z
+            if exact:
+                costs = _unless_rounding(stationarity_rows(program, point))
+            else:
+                costs = full.P @ x + program.q - full.At @ z
+            z[rows] = costs[columns] / pivots
+        return point
+
+
+def _unless_rounding(rows: Sums) -> Array:
+    return np.where(np.abs(rows.values) <= ROUNDING * rows.terms, 0, rows.values)

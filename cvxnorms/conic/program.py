@@ -17,28 +17,11 @@ import scipy.sparse as sp
 from cvxnorms.conic.cones import Cones
 from cvxnorms.inputs import Array, Indices
 
-# A sum that cancels to less than this share of its terms is measured against that share.
-CANCELLATION = 1e-5
-# No entry of a solution counts as smaller than this share of the largest: it has their rounding.
-FAINT = 1e-3
-# Nor as larger than this, in units where the data is near 1: a runaway entry excuses no residual.
-VAST = 1e3
-
 
 class Point(NamedTuple):
     x: Array
     s: Array
     z: Array
-
-
-class Quality(NamedTuple):
-    """The objective at a point, a bound on its error, and the worst relative residual or gap."""
-
-    value: float
-    slack: float
-    error: float
-    magnitude: float
-    residual: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,33 +50,6 @@ class Program:
     def residuals(self, point: Point) -> tuple[Array, Array]:
         x, s, z = point
         return self.A @ x + self.b - s, self.P @ x + self.q - self.At @ z
-
-    def quality(self, point: Point) -> Quality:
-        """Recheck the optimality conditions, for s ∈ K and z ∈ K*.
-
-        Each residual is relative to the terms of its own equation, so no change of units hides it.
-        """
-        x, s, z = point
-        primal, dual = map(np.abs, self.residuals(point))
-        P, A, At = self.magnitudes
-        x_size, z_size = np.abs(x), self.cones.largest(np.abs(z))
-        x_size, z_size = (
-            np.minimum(size + FAINT * (peak(size) + FAINT), VAST) for size in (x_size, z_size)
-        )
-        primal_terms = self.cones.largest(A @ x_size + np.abs(self.b))
-        dual_terms = P @ x_size + np.abs(self.q) + At @ z_size
-        residual = max(_worst(primal, primal_terms), _worst(dual, dual_terms))
-
-        value = x @ (self.P @ x / 2 + self.q) + self.offset
-        terms = np.abs(x) @ (P @ np.abs(x) + np.abs(self.q)) + np.abs(z) @ np.abs(self.b)
-        slack = abs(s @ z) + primal @ np.abs(z) + dual @ np.abs(x) + 1e-15 * terms
-        magnitude = max(abs(value), CANCELLATION * terms, 1e-24)
-        error = np.max([residual, slack / magnitude])
-        return Quality(value, slack, error if np.isfinite(error) else np.inf, magnitude, residual)
-
-
-def _worst(residuals: Array, terms: Array) -> float:
-    return peak(residuals / np.where(terms, terms, 1))
 
 
 def peak(values: Array) -> float:

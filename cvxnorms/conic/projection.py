@@ -26,19 +26,28 @@ class Tangents(NamedTuple):
 
 
 def project(cones: Cones, v: Array) -> Array:
+    return split(cones, v)[0]
+
+
+def split(cones: Cones, v: Array) -> tuple[Array, Array]:
+    """s and z. Neither is found by subtraction, so a small one is on its cone to its own rounding."""
     s = np.where(cones.row_kinds == NONNEG, np.maximum(v, 0), 0.0)
+    z = s - v
     if SOC in cones.present:
         rows, head, length, ray = _second_order(cones, v)
-        s[rows] = np.where(length <= head, v[rows], np.maximum(head + length, 0) / 2 * ray)
+        mirrored = np.where(rows == cones.starts[cones.owner[rows]], 1, -ray)
+        s[rows] = np.where(length <= head, v[rows], np.maximum(length + head, 0) / 2 * ray)
+        z[rows] = np.where(length <= -head, -v[rows], np.maximum(length - head, 0) / 2 * mirrored)
     for rows in cones.batches(PSD):
         values, vectors = np.linalg.eigh(unpack(v[rows]))
-        kept = pack(vectors * np.maximum(values, 0)[:, None] @ vectors.mT)
-        s[rows] = np.where(values[:, :1] >= 0, v[rows], kept)
+        for part, sign in (s, 1), (z, -1):
+            kept = pack(vectors * np.maximum(sign * values, 0)[:, None] @ vectors.mT)
+            part[rows] = np.where(np.all(sign * values >= 0, axis=1)[:, None], sign * v[rows], kept)
     for rows in cones.batches(EXP):
-        s[rows] = _project_exponential(v[rows])
+        s[rows], z[rows] = _split_exponential(v[rows])
     for rows in cones.batches(POWER):
-        s[rows] = _project_power(v[rows], cones.exponents[cones.kinds == POWER])
-    return s
+        s[rows], z[rows] = _split_power(v[rows], cones.exponents[cones.kinds == POWER])
+    return s, z
 
 
 def tangents(cones: Cones, s: Array, z: Array) -> Tangents:
@@ -143,7 +152,7 @@ def _bisect(is_past: Callable[[Array], Any], low: Array, high: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _project_exponential(v: Array) -> Array:
+def _split_exponential(v: Array) -> tuple[Array, Array]:
     """Finds the ray (ρ, 1, e^ρ) that holds the projection (Friberg, Optim. Methods Softw. 2023)."""
     x, y, w = v.T
 
@@ -158,25 +167,33 @@ def _project_exponential(v: Array) -> Array:
     ends = np.where(x > 0, 1 - y / x, -np.inf), np.where(y > 0, x / y, np.inf)
     rho = np.sinh(_bisect(is_past, *np.clip(np.arcsinh(ends), -40, 40)))
     ray = np.column_stack([rho, np.ones_like(rho), growth(rho)])
-    s = ray * (np.maximum(np.vecdot(ray, v), 0) / np.vecdot(ray, ray))[:, None]
-    s[(x > 0) & (x * np.exp(y / x - 1) <= -w)] = 0
+    normal = np.column_stack([-np.ones_like(rho), rho - 1, growth(-rho)])
+    s, z = (
+        d * (np.maximum(np.vecdot(d, sign * v), 0) / np.vecdot(d, d))[:, None]
+        for d, sign in ((ray, 1), (normal, -1))
+    )
+    polar = (x > 0) & (x * np.exp(y / x - 1) <= -w)
     face, inside = (x <= 0) & (y <= 0), (y > 0) & (y * np.exp(x / y) <= w)
+    s[polar] = 0
     s[face] = np.column_stack([x, 0 * y, np.maximum(w, 0)])[face]
     s[inside] = v[inside]
-    return s
+    return s, np.where((polar | face | inside)[:, None], s - v, z)
 
 
 @np.errstate(all="ignore")
-def _project_power(v: Array, alpha: Array) -> Array:
+def _split_power(v: Array, alpha: Array) -> tuple[Array, Array]:
     """Finds the magnitude of the last entry (Hien, Math. Methods Oper. Res. 2015)."""
     weights, height = np.column_stack([alpha, 1 - alpha]), np.abs(v[:, 2])
 
-    def base(r: Array) -> Array:
+    def base(r: Array, sign: int = 1) -> Array:
         lift = weights * (r * (height - r))[:, None]
         larger = (np.abs(v[:, :2]) + np.sqrt(v[:, :2] ** 2 + 4 * lift)) / 2
-        return np.where(v[:, :2] >= 0, larger, lift / larger)
+        return np.where(sign * v[:, :2] >= 0, larger, lift / larger)
 
     r = _bisect(lambda r: np.prod(base(r) ** weights, axis=1) < r, 0 * height, height)
     s = np.column_stack([base(r), np.sign(v[:, 2]) * r])
-    s[np.prod((-v[:, :2] / weights) ** weights, axis=1) >= height] = 0
-    return s
+    z = np.column_stack([base(r, -1), np.sign(v[:, 2]) * (r - height)])
+    polar = np.prod((-v[:, :2] / weights) ** weights, axis=1) >= height
+    polar &= np.all(v[:, :2] <= 0, axis=1)
+    s[polar], z[polar] = 0, -v[polar]
+    return s, z

@@ -6,113 +6,133 @@ data: the result is the same whatever the data was multiplied by. Ruiz sweeps th
 rows and columns.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import qdldl
 import scipy.sparse as sp
 from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
 
-from cvxnorms.conic.cones import NONNEG, SOC
-from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks, with_data
+from cvxnorms.conic.cones import NONNEG, ROTATED
+from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks
+from cvxnorms.conic.units import Scaled, admissible, in_units
 from cvxnorms.inputs import Array, Indices
 
 FACTOR, COFACTOR, PLAIN = range(3)
+# Whitening takes a dense QR factorisation, of at most this many columns and entries.
+MOST_WHITENED, MOST_WHITENED_ENTRIES = 500, 20_000_000
 
 
-# From a program and a point in some units, the further multipliers of rows and columns.
-Refit = Callable[[Program, Point], tuple[Array, Array]]
+def fit_to_data(program: Program) -> Scaled:
+    rows, columns = _even_out(program, *_fit_units(program))
+    size = _primal_size(program, rows)
+    return _weighted(program, rows / size, columns * size)
 
 
-class Scaled:
-    """`program` in new units, from the data and then by `refit` from a neutral `guess`."""
-
-    def __init__(
-        self, original: Program, refit: Refit | None = None, guess: Point | None = None
-    ) -> None:
-        self._rotation, roles = _rotate_products(original)
-        rotated = replace(original, A=self._turn(original.A), b=self._turn(original.b))
-        rows, columns = _even_out(rotated, *_fit_units(rotated, roles))
-        size = _primal_size(rotated, rows)
-        rows, columns = rows / size, columns * size
-        dual_size = 0.0
-        if refit and guess:
-            z = guess.z
-            first = _in_units(rotated, rows, columns)
-            more = refit(first, Point(guess.x / columns, guess.s * rows, z / rows))
-            rows, columns = rows * more[0], columns * more[1]
-            dual_size = peak(z / rows)
-        # A far-off bound must not set the scale of the solver's stopping test.
-        rows /= np.where(_is_slack(rotated), np.maximum(rows * rotated.b / 100, 1), 1)
-
-        scaled = _in_units(rotated, rows, columns)
-        cost = max(peak(scaled.q), peak(scaled.P.data)) or 1
-        weight = 1 / (max(dual_size, 1e-8 * cost) if dual_size else cost)
-        self._rows, self._columns, self.weight = rows, columns, weight
-        self.program = replace(
-            scaled,
-            P=scaled.P * weight,
-            q=scaled.q * weight,
-            offset=scaled.offset * weight,
-            A=self._turn(scaled.A),
-            b=self._turn(scaled.b),
-        )
-
-    def leave(self, point: Point) -> Point:
-        """The same point in neutral units: the original ones, with products' factors kept apart.
-
-        In the original layout, the sum of two factors may round the smaller one away.
-        """
-        s, z = self._turn(point.s) / self._rows, self._turn(point.z) * self._rows / self.weight
-        return Point(point.x * self._columns, s, z)
-
-    def enter(self, point: Point) -> Point:
-        """From neutral units to the new ones."""
-        s, z = point.s * self._rows, point.z / self._rows * self.weight
-        return Point(point.x / self._columns, self._turn(s), self._turn(z))
-
-    def restore(self, point: Point) -> Point:
-        """The same point in the original program."""
-        x, s, z = self.leave(point)
-        return Point(x, self._turn(s), self._turn(z))
-
-    def _turn(self, rows: Array | sp.csr_array) -> Array | sp.csr_array:
-        return rows if self._rotation is None else self._rotation @ rows
+def fit_to_coefficients(program: Program) -> Scaled:
+    """With a unit for each entry of x and each cone (Curtis & Reid, J. Inst. Math. Appl. 1972)."""
+    apart = replace(program, row_labels=program.cones.owner, column_labels=np.arange(program.q.size))
+    rows, columns = _fit_units(apart)
+    return _weighted(program, rows, columns)
 
 
-def _in_units(program: Program, rows: Array, columns: Array) -> Program:
-    P, A = _rescale(program.P, columns, columns), _rescale(program.A, rows, columns)
-    return replace(program, P=P, q=program.q * columns, A=A, b=program.b * rows)
+def as_given(program: Program) -> Scaled:
+    """The user's own units, in which CVXPY would call the solver."""
+    rows, first = np.ones(program.b.size), program.cones.starts[program.cones.kinds == ROTATED]
+    rows[first], rows[first + 1] = 0.5**0.5, 2**0.5
+    return Scaled(program, rows, np.ones(program.q.size), fitted=False)
 
 
-def _rescale(matrix: sp.csr_array, rows: Array, columns: Array) -> sp.csr_array:
-    return with_data(matrix, matrix.data * rows[entry_rows(matrix)] * columns[matrix.indices])
+def fit_to_entries(last: Scaled, guess: Point) -> Scaled:
+    """Units in which each entry of x is near 1. They bring out what is tiny but not 0."""
+    program, x = last.original, np.abs(guess.x) / last.columns
+    labels = program.column_labels
+    typical = peaks(labels, x, labels.max(initial=0) + 1)[labels]
+    columns = last.columns * np.maximum(np.maximum(x, 1e-6 * typical), 1e-9 * (peak(x) or 1))
+    return _weighted(program, _rows_for(program, columns, last.rows), columns, guess)
+
+
+def fit_to_objective(last: Scaled, guess: Point) -> Scaled:
+    """The least change after which the objective is 1, and no slack or dual is much larger.
+
+    It tames costs that are huge but not paid, as with weights many decades apart.
+    """
+    program = in_units(last.original, last.rows, last.columns)
+    x, z, A = np.abs(guess.x) / last.columns, np.abs(guess.z) / last.rows, program.A
+    objective = x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
+    rows = np.maximum(program.cones.largest(z) / objective, 1 / max(peak(x), 1))
+    columns = _columns_for(program, rows, objective)
+    sizes = program.cones.largest(np.maximum(peaks(entry_rows(A), A.data * columns[A.indices], z.size), np.abs(program.b)))
+    rows = np.maximum(rows, 1 / np.where(sizes, sizes, 1))
+    return _weighted(last.original, last.rows * rows, last.columns * columns, guess)
+
+
+def whiten(last: Scaled, guess: Point) -> Scaled:
+    """Variables in which the dense columns are orthonormal, with each row at the price of its
+    constraint. A flat valley of the objective, which no scaling can mend, becomes round."""
+    program = in_units(last.original, last.rows, last.columns)
+    x, z, labels = np.abs(guess.x) / last.columns, np.abs(guess.z) / last.rows, program.row_labels
+    objective = x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
+    prices = peaks(labels, z, labels.max(initial=0) + 1)[labels] / objective
+    sizes = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
+    sizes = peaks(labels, sizes, labels.max(initial=0) + 1)[labels]
+    rows = np.maximum(prices, 1e-3 / np.where(sizes, sizes, 1))
+    rows, columns = last.rows * rows, last.columns * _columns_for(program, rows, objective)
+    basis = _orthonormalising(Scaled(last.original, rows, columns, 1 / objective).program)
+    return Scaled(last.original, rows, columns, 1 / objective, basis)
+
+
+def _orthonormalising(program: Program) -> sp.csr_array | None:
+    """R⁻¹ on the densest columns, where those of A stacked on √P are QR."""
+    P, A, n = program.P, program.A, program.q.size
+    counts = np.bincount(A.indices, minlength=n) + np.diff(P.indptr)
+    dense = np.argsort(-counts, kind="stable")[: min(np.sum(counts > 2), MOST_WHITENED)]
+    block = A[:, dense]
+    block = block[np.flatnonzero(np.diff(block.indptr))]
+    if not 0 < block.shape[0] * dense.size <= MOST_WHITENED_ENTRIES and not (dense.size and P.nnz):
+        return None
+    values, vectors = np.linalg.eigh(P[dense][:, dense].toarray())
+    # The ridge stops at directions that the data, within its rounding, does not determine.
+    stacked = [block.toarray(), np.sqrt(values.clip(0))[:, None] * vectors.T, 1e-14 * np.eye(dense.size)]
+    inverse = solve_triangular(np.linalg.qr(np.vstack(stacked), mode="r"), np.eye(dense.size))
+    i, j = np.triu_indices(dense.size)
+    others = np.setdiff1d(np.arange(n), dense)
+    where = np.append(dense[i], others), np.append(dense[j], others)
+    return sp.csr_array((np.append(inverse[i, j], np.ones(others.size)), where))
+
+
+def _weighted(program: Program, rows: Array, columns: Array, guess: Point | None = None) -> Scaled:
+    """With the unit of the objective in which the duals of `guess`, or else the costs, are near 1."""
+    dual_size = peak(guess.z / rows) if guess else 0.0
+    # A far-off bound must not set the scale of the solver's stopping test.
+    rows = rows / np.where(_is_slack(program), np.maximum(rows * program.b / 100, 1), 1)
+    P = program.P
+    cost = max(peak(program.q * columns), peak(P.data * columns[entry_rows(P)] * columns[P.indices]))
+    unit = max(dual_size, 1e-8 * (cost or 1)) if dual_size else cost or 1
+    return Scaled(program, rows, columns, 1 / unit)
+
+
+def _rows_for(program: Program, columns: Array, otherwise: Array) -> Array:
+    """Multipliers that bring each row's largest term near 1, for variables of these sizes."""
+    A = program.A
+    terms = peaks(entry_rows(A), A.data * columns[A.indices], A.shape[0])
+    terms = np.maximum(terms, np.abs(program.b))
+    scaled = program.cones.largest(terms * otherwise)
+    return admissible(program.cones, np.where(terms, terms, np.where(scaled, scaled, 1) / otherwise))
+
+
+def _columns_for(program: Program, rows: Array, objective: float) -> Array:
+    """Units in which each variable's largest coefficient, or its curvature, is 1."""
+    A = program.A
+    down = peaks(A.indices, A.data * rows[entry_rows(A)], program.q.size)
+    down = np.maximum(down, np.sqrt(np.abs(program.P.diagonal()) / objective))
+    return 1 / np.where(down, down, 1)
 
 
 def _is_slack(program: Program) -> NDArray[np.bool_]:
     """The inequalities that hold strictly at 0, and so may be far from the solution."""
     return (program.cones.row_kinds == NONNEG) & (program.b > 0)
-
-
-def _rotate_products(program: Program) -> tuple[sp.csr_array | None, Indices]:
-    """Find the cones ‖(a − b, y)‖ ≤ a + b, which say ‖y‖² ≤ 4ab, and give a and b a row each.
-
-    The two factors then take a unit each: in `sum_squares(r) <= t` they are 1 and t.
-    """
-    cones, A, b = program.cones, program.A, program.b
-    roles = np.full(b.size, PLAIN)
-    first = cones.starts[(cones.kinds == SOC) & (cones.sizes > 2)]
-    counts = np.diff(A.indptr) + (b != 0)
-    first = first[(counts[first] > 1) & (np.abs(b[first]) == np.abs(b[first + 1]))]
-    if first.size:
-        first = first[abs(abs(A[first]) - abs(A[first + 1])).sum(axis=1) == 0]
-    if not first.size:
-        return None, roles
-    roles[first], roles[first + 1] = FACTOR, COFACTOR
-    diagonal, beside = np.ones(b.size), np.zeros(b.size - 1)
-    diagonal[first], diagonal[first + 1], beside[first] = 0.5**0.5, -(0.5**0.5), 0.5**0.5
-    return sp.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1], format="csr"), roles
 
 
 def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
@@ -125,15 +145,17 @@ def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
     return names[largest > 0], np.log(largest[largest > 0])
 
 
-def _fit_units(program: Program, roles: Indices) -> tuple[Array, Array]:
+def _fit_units(program: Program) -> tuple[Array, Array]:
     """One multiplier for each label, that brings each block's largest entry near 1."""
     A, labels = program.A, program.column_labels
+    roles, first = np.full(A.shape[0], PLAIN), program.cones.starts[program.cones.kinds == ROTATED]
+    roles[first], roles[first + 1] = FACTOR, COFACTOR
     classes = 3 * program.row_labels + roles
     n_labels = labels.max(initial=0) + 1
     objective = n_labels
 
     def unknowns(classes: Indices) -> tuple[Indices, Indices]:
-        # A row's logarithm is the mean of two unknowns, which keeps ‖y‖² ≤ 4ab a cone.
+        # A row's logarithm is the mean of two unknowns, which keeps ‖y‖² ≤ 2ab a cone.
         first, role = objective + 1 + classes // 3 * 2, classes % 3
         return first + (role == COFACTOR), first + (role != FACTOR)
 
@@ -193,33 +215,3 @@ def _primal_size(program: Program, rows: Array) -> float:
     """How large the solution should be in these units."""
     b, slack = program.b * rows, _is_slack(program)
     return peak(b[~slack]) or (float(b[slack].min()) if slack.any() else 1.0)
-
-
-def to_entries(program: Program, guess: Point) -> tuple[Array, Array]:
-    """Units in which each variable is near 1. They bring out what is tiny but not 0."""
-    labels, sizes = program.column_labels, np.abs(guess.x)
-    typical = peaks(labels, sizes, labels.max(initial=0) + 1)[labels]
-    columns = np.maximum(np.maximum(sizes, 1e-3 * typical), 1e-9 * (peak(sizes) or 1))
-    return 1 / _row_sizes(program, columns), columns
-
-
-def to_objective(program: Program, guess: Point) -> tuple[Array, Array]:
-    """The least change after which the objective is 1, and no slack or dual is much larger.
-
-    It tames costs that are huge but not paid, as with weights many decades apart.
-    """
-    x, A = np.abs(guess.x), program.A
-    objective = x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
-    rows = np.maximum(program.cones.largest(np.abs(guess.z)) / objective, 1 / max(peak(x), 1))
-    down = peaks(A.indices, A.data * rows[entry_rows(A)], x.size)
-    down = np.maximum(down, np.sqrt(np.abs(program.P.diagonal()) / objective))
-    columns = 1 / np.where(down, down, 1)
-    return rows * np.maximum(1 / (rows * _row_sizes(program, columns)), 1), columns
-
-
-def _row_sizes(program: Program, columns: Array) -> Array:
-    """The largest term of each row's cone, for variables of these sizes."""
-    A = program.A
-    terms = peaks(entry_rows(A), A.data * columns[A.indices], A.shape[0])
-    terms = program.cones.largest(np.maximum(terms, np.abs(program.b)))
-    return np.where(terms, terms, 1)

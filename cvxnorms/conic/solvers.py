@@ -2,7 +2,8 @@
 
 import math
 import multiprocessing
-from typing import Any
+import os
+from typing import Any, NamedTuple
 
 import clarabel
 import numpy as np
@@ -12,14 +13,26 @@ import scs
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, by_columns, side_of
 from cvxnorms.conic.program import Point, Program, entry_rows, peak, with_data
 from cvxnorms.conic.projection import project
+from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.inputs import Indices
 
-OPTIMAL, INFEASIBLE, UNBOUNDED = "optimal", "infeasible", "unbounded"
 SCS_INTERRUPTED = -5
+
+# A forked child inherits Clarabel's pool without its threads, and would wait for them for ever.
+_forks: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
+
+class Request(NamedTuple):
+    """What is asked of a solver."""
+
+    tol: float
+    refined: bool = True  # whether each linear solve is refined; the polish can do that for less
 
 
 def run_clarabel(
-    program: Program, tol: float, seconds: float, start: Point | None
+    program: Program, request: Request, seconds: float, start: Point | None
 ) -> tuple[str, Point | None]:
     """What Clarabel claims, and its last iterate. An interior-point method has no warm start."""
     cones = program.cones
@@ -36,18 +49,16 @@ def run_clarabel(
         *(clarabel.ExponentialConeT() for _ in sizes[EXP]),
         *map(clarabel.PowerConeT, cones.exponents[cones.kinds == POWER]),
     ]
-    settings = clarabel.DefaultSettings()
+    settings, tol = clarabel.DefaultSettings(), request.tol
     settings.verbose, settings.time_limit = False, seconds
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tol
     settings.tol_infeas_rel = tol / 10
-    if multiprocessing.parent_process():
-        # A forked worker inherits Clarabel's pool without its threads, and would wait for ever.
+    if _forks or multiprocessing.parent_process():
         settings.max_threads = 1
     if tol < 1e-9:
         # Shorter steps keep the iterates centred, which is what makes x itself accurate.
         settings.max_step_fraction = 0.8
-    if tol > 1e-9:
-        settings.iterative_refinement_enable = False  # the polish supplies those digits for less
+    settings.iterative_refinement_enable = request.refined
     data = _data(program, order)
     try:
         result = clarabel.DefaultSolver(
@@ -64,10 +75,10 @@ def run_clarabel(
 
 
 def run_scs(
-    program: Program, tol: float, seconds: float, start: Point | None
+    program: Program, request: Request, seconds: float, start: Point | None
 ) -> tuple[str, Point | None]:
     """What SCS claims, and its last iterate."""
-    cones = program.cones
+    cones, tol = program.cones, request.tol
     order = np.argsort(cones.row_kinds, kind="stable")
     described = {
         "z": int(np.sum(cones.kinds == ZERO)),
@@ -97,11 +108,11 @@ def run_scs(
 
 
 def run_nothing(
-    program: Program, tol: float, seconds: float, start: Point | None
+    program: Program, request: Request, seconds: float, start: Point | None
 ) -> tuple[str, Point | None]:
     """A program without variables, which both solvers refuse: b is in the cone, or it is not."""
     s = project(program.cones, program.b)
-    if peak(s - program.b) > tol:
+    if peak(s - program.b) > request.tol:
         return INFEASIBLE, Point(program.q, s, s - program.b)
     return OPTIMAL, Point(program.q, s, 0 * s)
 

@@ -11,6 +11,7 @@ from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
 from cvxnorms.inputs import Array
 from cvxnorms.results import Bounds, Decomposition
+from cvxnorms.tolerances import NOISE
 
 MAX_BLOCKS = 20_000
 # A solver keeps a dense matrix of this many entries, in all, for the cones.
@@ -33,6 +34,7 @@ class Blocks(ABC):
 
     count: float
     limit: float = np.inf
+    accuracy = NOISE  # of the blocks' values, relative
     none: Chosen = np.empty(0, dtype=np.intp)
     ways_forward = "Use cvxnorms.solve(problem), which needs only the useful blocks"
 

@@ -13,11 +13,13 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from cvxnorms.budget import Budget
-from cvxnorms.conic.certify import RAY_TOLERANCE, Solution, solutions
+from cvxnorms.checks.optimality import relative_gap
+from cvxnorms.checks.pricing import scaled_bound
+from cvxnorms.conic.certify import Goal, Solution, solutions
 from cvxnorms.conic.compiling import Outline
 from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.solving.blocks import Chosen
-from cvxnorms.solving.minorants import relaxed_bound, scaled_bound
+from cvxnorms.solving.minorants import relaxed_bound
 from cvxnorms.solving.terms import Reading, Term, read, splice
 
 INACCURATE, USER_LIMIT, FAILED = "optimal_inaccurate", "user_limit", "solver_error"
@@ -51,9 +53,8 @@ class Outcome:
 
     @property
     def gap(self) -> float:
-        if self.lower >= self.upper:
-            return 0.0
-        return (self.upper - self.lower) / (self.solution.magnitude if self.solution else 1)
+        magnitude = self.solution.verdict.magnitude if self.solution else 1.0
+        return relative_gap(self.lower, self.upper, magnitude)
 
 
 class Settings(NamedTuple):
@@ -63,6 +64,7 @@ class Settings(NamedTuple):
     solver: str | None = None
     rough: bool = False
     report: Callable[[Round], None] | None = None
+    judged: bool = True
 
 
 def minimise(
@@ -70,15 +72,15 @@ def minimise(
 ) -> Outcome:
     """`starts` may hold a first working set for each slot."""
     outcome = _Loop(outline, budget, settings, starts).run()
-    if outcome.status.startswith(UNBOUNDED):
+    if outcome.status == UNBOUNDED:
         # A ray of descent shows unboundedness only if there is a point to start from.
         program = outline.program
         aimless = outline._replace(program=replace(program, P=program.P * 0, q=program.q * 0))
         check = _Loop(aimless, budget, settings._replace(report=None), ()).run()
-        if check.status.startswith(INFEASIBLE):
+        if check.status == INFEASIBLE:
             return check
         if check.upper == math.inf:
-            return Outcome(check.status, history=outcome.history)
+            return Outcome(USER_LIMIT if check.status == USER_LIMIT else FAILED, history=outcome.history)
     return outcome
 
 
@@ -88,7 +90,8 @@ class _Loop:
     ) -> None:
         self.outer, self.slots = outline
         self.budget = budget
-        self.tol, self.solver, self.rough, self.report = settings
+        self.tol, self.solver, self.rough, self.report, self.judged = settings
+        self.judged &= not self.rough
         starts = starts or [None] * len(self.slots)
         self.terms = [Term(slot, start) for slot, start in zip(self.slots, starts, strict=True)]
         self.outcome = Outcome()
@@ -105,7 +108,7 @@ class _Loop:
         # Scaling the dual point is as good as this only where every norm is a penalty.
         penalties = all(self.outer.q[slot.column] > 0 for slot in self.slots)
         weak = outcome.lower == -math.inf or not penalties
-        if weak and outcome.status != OPTIMAL and any(outcome.excesses):
+        if self.judged and weak and outcome.status != OPTIMAL and any(outcome.excesses):
             bound = relaxed_bound(
                 self.outer, self.terms, outcome.readings, outcome.excesses, self.budget, self.solver
             )
@@ -117,25 +120,30 @@ class _Loop:
         """Solve the restricted problem, and return whether the working sets grew."""
         program = splice(self.outer, self.slots, [term.form for term in self.terms])
         # The bounds are one slack either side of the value, and pricing takes a little more.
-        improving = solutions(program, self.budget, self.tol / 2.5, self.solver, self.rough)
+        tol = self.tol / (1.5 if self.judged else 2.5)
+        improving = solutions(program, self.budget, Goal(tol, self.solver, self.judged, self.rough))
         solution = self.last_solution = next(improving, None)
         if solution is None:
             return self._fail()
         # While the objective still falls, the solver's own point is good enough to price.
-        falling = solution.value < self.last_value - 1e-6 * solution.magnitude
-        self.last_value = solution.value
+        falling = solution.estimate.value < self.last_value - 1e-6 * solution.estimate.magnitude
+        falling = falling and not (self.judged and (self.budget.limited or self.budget.elapsed > 1))
+        self.last_value = solution.estimate.value
         for better in chain([solution], improving):
-            early = self.rough or (falling and better is solution)
-            if early and better.error <= 1e-3 and not self._out_of_time():
+            early = self.rough or (falling and better is solution) or better.status != OPTIMAL
+            if early and better.estimate.error <= 1e-3 and not self._out_of_time():
                 readings, new = self._price(better, ROUGH_MARGIN, prove=False)
                 if self._close_enough() or self._grow(better, readings, new):
                     return self.outcome.status != OPTIMAL
 
-        solution = better
-        if solution.error > 1e-3:
+        solution = self.last_solution = better
+        feasible = solution.usable or not self.budget.remaining
+        if solution.estimate.error > 1e-3 and not feasible:
             return self._fail()
         margin = min(MARGIN, self.tol / 10) if solution.status == OPTIMAL else RAY_MARGIN
-        margin = max(margin, self.tol / 100, solution.error)
+        margin = max(margin, self.tol / 100, solution.estimate.error)
+        if self.judged:
+            margin = 0.0 if solution.verdict.error <= self.tol else min(solution.estimate.error, ROUGH_MARGIN)
         readings, new = self._price(solution, margin, prove=False)
         if self._close_enough():
             return False
@@ -159,7 +167,7 @@ class _Loop:
         With log(x) in the loss, say, too few blocks leave a problem with neither optimum nor ray.
         """
         status, last = self.outcome.status, self.last_solution
-        stuck = status == FAILED or (status.endswith("inaccurate") and self.outcome.gap > 1e-4)
+        stuck = status == FAILED or (status == INACCURATE and last and last.estimate.error > 1e-4)
         if not stuck or self._out_of_time():
             return False
         readings: Sequence[Reading | None] = [None] * len(self.terms)
@@ -191,7 +199,7 @@ class _Loop:
         pairs = zip(self.terms, readings, strict=True)
         new = [term.price(reading, margin, self.budget, prove) for term, reading in pairs]
         usable = ROUGHLY_USABLE if self.rough else USABLE
-        if solution.status == OPTIMAL and solution.error <= usable:
+        if solution.status == OPTIMAL and (solution.estimate.error <= usable or (self.judged and margin != ROUGH_MARGIN or solution.polished)):
             self._record(solution, readings)
         return readings, new
 
@@ -207,38 +215,51 @@ class _Loop:
     def _settled(self, readings: list[Reading], polar: bool) -> bool:
         """Whether the blocks left out of the norms, or of the dual norms, barely matter."""
         return all(
-            term.excess <= USABLE * abs(reading.t if term.polar else reading.multiplier)
+            term.settled
+            if self.judged
+            else term.excess <= USABLE * abs(reading.t if term.polar else reading.multiplier)
             for term, reading in zip(self.terms, readings, strict=True)
             if term.polar == polar
         )
 
     def _record(self, solution: Solution, readings: list[Reading]) -> None:
-        outcome, terms = self.outcome, self.terms
+        outcome, terms, verdict = self.outcome, self.terms, solution.verdict
         excesses = [0 if term.polar else term.excess for term in terms]
-        lower = scaled_bound(self.outer, self.slots, solution, excesses)
+        least, upper, curvature = verdict.lower, verdict.upper, verdict.curvature
+        if not self.judged:
+            value, error_bound, *_ = solution.estimate
+            x = solution.point.x[: self.outer.q.size]
+            least, upper, curvature = value - error_bound, value + error_bound, x @ (self.outer.P @ x)
+        columns = [slot.column for slot in self.slots]
+        lower = scaled_bound(self.outer, columns, excesses, least, curvature)
         if self._settled(readings, polar=False):
             missed = sum(e * abs(r.t) for e, r in zip(excesses, readings, strict=True))
-            lower = max(lower, solution.value - solution.slack - missed)
-        # A rough point's bounds give way to the polished ones that contradict them.
-        upper = solution.value + solution.slack
+            lower = max(lower, least - missed)
         outcome.lower = max(lower, outcome.lower)
         if self._settled(readings, polar=True):
             pairs = zip(terms, readings, strict=True)
-            outcome.upper = upper + sum(t.excess * r.multiplier for t, r in pairs if t.polar)
-            outcome.solution, outcome.readings, outcome.excesses = solution, readings, excesses
-            if outcome.lower > outcome.upper:
+            upper += sum(t.excess * r.multiplier for t, r in pairs if t.polar)
+            if upper <= outcome.upper or verdict.error <= self.tol or not self.judged:
+                outcome.upper = upper
+                outcome.solution, outcome.readings, outcome.excesses = solution, readings, excesses
+            # A rough point's bounds give way to the polished ones that contradict them.
+            if outcome.lower > min(outcome.upper, verdict.value):
                 outcome.lower = min(lower, outcome.upper)
 
     def _conclude(self, solution: Solution, readings: list[Reading]) -> None:
         outcome = self.outcome
+        error = solution.verdict.error if self.judged else solution.estimate.error
         if solution.status != OPTIMAL:
-            outcome.status = solution.status + "_inaccurate" * int(solution.error > RAY_TOLERANCE)
+            settled = self._settled(readings, polar=solution.status == UNBOUNDED) or not self.judged
+            if error > 1e-8 or not settled:
+                self._fail()
+                return
+            outcome.status = solution.status
             outcome.solution, outcome.readings, outcome.excesses = solution, readings, []
-            if outcome.status == solution.status:
-                outcome.lower = outcome.upper = solution.value
+            outcome.lower = outcome.upper = solution.verdict.value
         elif outcome.solution is not solution:
             self._fail()
-        elif max(solution.error, outcome.gap) <= self.tol:
+        elif max(error, outcome.gap) <= self.tol:
             outcome.status = OPTIMAL
         else:
             outcome.status = INACCURATE if self.budget.remaining else USER_LIMIT

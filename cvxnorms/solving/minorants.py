@@ -6,36 +6,11 @@ multiplier plus its excess.
 
 import math
 
-import numpy as np
-
 from cvxnorms.budget import Budget
-from cvxnorms.conic.certify import Solution, solutions
-from cvxnorms.conic.compiling import Slot
+from cvxnorms.conic.certify import Goal, solutions
 from cvxnorms.conic.program import Program
 from cvxnorms.conic.solvers import OPTIMAL
 from cvxnorms.solving.terms import Reading, Term, minorant, splice
-
-
-def scaled_bound(
-    outer: Program,
-    slots: list[Slot],
-    solution: Solution,
-    excesses: list[float],
-) -> float:
-    """The dual objective at θ times the dual point, for a quadratic loss plus norms; else −∞.
-
-    When the norms carry all the linear cost, that multiple is dual feasible as soon as
-    θ·excess ≤ (1 − θ)·cost for each norm.
-    """
-    costs = outer.q[[slot.column for slot in slots]]
-    if np.count_nonzero(outer.q) > np.count_nonzero(costs > 0):
-        return -math.inf
-    most = min((c / (c + e) for c, e in zip(costs, excesses, strict=True) if e), default=1.0)
-    x = solution.point.x[: outer.q.size]
-    curvature = x @ (outer.P @ x)
-    slope = solution.value - solution.slack - outer.offset + curvature / 2
-    theta = np.clip(slope / curvature, 0, most) if curvature > 0 else most * (slope > 0)
-    return float(outer.offset + theta * (slope - theta * curvature / 2))
 
 
 def relaxed_bound(
@@ -54,7 +29,5 @@ def relaxed_bound(
         for term, reading, excess in zip(terms, readings, excesses, strict=True)
     ]
     program = splice(outer, [term.slot for term in terms], forms)
-    for solution in solutions(program, budget, 1e-8, solver):
-        if solution.status == OPTIMAL and solution.error <= 1e-8:
-            return solution.value - solution.slack
-    return -math.inf
+    found = solutions(program, budget, Goal(1e-8, solver))
+    return max((s.verdict.lower for s in found if s.status == OPTIMAL), default=-math.inf)

@@ -88,18 +88,18 @@ def nearest(
     )
     offset = np.zeros(n) if short else v.ravel()
     slot = Slot(norm, v.shape, n, selection(np.arange(n), n + 1), offset)
-    return minimise(Outline(program, [slot]), budget, Settings(tol, rough=rough))
+    return minimise(Outline(program, [slot]), budget, Settings(tol, rough=rough, judged=False))
 
 
 def conic_prox(norm: Any, v: Array, **penalty: Any) -> Array:
     """The minimiser of `nearest`, whose optimality conditions hold to rounding."""
     outcome = nearest(norm, v, Budget(), **penalty)
-    sharp = outcome.status == OPTIMAL and outcome.solution and outcome.solution.sharp
+    sharp = outcome.status == OPTIMAL and outcome.solution and outcome.solution.polished
     size = peak(outcome.readings[0].x) if outcome.readings else 0.0
     if size < 10 * SHORT * peak(v) and (size or not sharp) and outcome.status != USER_LIMIT:
         again = nearest(norm, v, Budget(), short=True, **penalty)
         # A gap g here leaves an error of √(2g·SHORT) in x, so the point need not be sharp.
-        if again.solution and again.readings and max(again.gap, again.solution.error) <= 5e-11:
+        if again.solution and again.readings and max(again.gap, again.solution.estimate.error) <= 5e-11:
             x = SHORT * nearest_point(norm, v, again)
             return np.where(np.abs(x) > 1e-13 * peak(v), x, 0.0)
     if not sharp:

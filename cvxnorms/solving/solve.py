@@ -12,7 +12,7 @@ import numpy as np
 from cvxnorms.budget import Budget
 from cvxnorms.conic import internals
 from cvxnorms.conic.atom import atoms_in
-from cvxnorms.conic.certify import SOLVERS
+from cvxnorms.conic.attempts import SOLVERS
 from cvxnorms.conic.compiling import Compiled
 from cvxnorms.conic.program import peak
 from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
@@ -120,7 +120,7 @@ def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> Certi
         )
     status = "optimal_inaccurate" if status == FAILED else status
     sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
-    value = sign * float(solution.value if solution else math.inf)
+    value = sign * float(solution.verdict.value if solution else math.inf)
     x = z = None
     if solution and solution.status != UNBOUNDED:
         z = solution.point.z[: outer.b.size]
@@ -130,7 +130,7 @@ def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> Certi
     _, lower, upper, _ = _signed(problem, Round(0, outcome.lower, outcome.upper, 0))
     history = tuple(_signed(problem, entry) for entry in outcome.history)
     evaluations = () if x is None else tuple(_evaluations(problem, compiled, outcome))
-    residual = float(solution.error) if solution else math.inf
+    residual = float(solution.verdict.residual) if solution else math.inf
     if status not in (OPTIMAL, INFEASIBLE, UNBOUNDED):
         remedy = (
             "Raise time_limit" if status == USER_LIMIT else "Check the conditioning, or raise tol"

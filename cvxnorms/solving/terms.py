@@ -42,7 +42,7 @@ class Term:
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None
         self.chosen: Chosen | None = None
-        self.excess, self.proved = 0.0, False
+        self.excess, self.proved, self.settled = 0.0, False, False
         self._dropped: set[bytes] = set()
         self._batch, self._rounds = FIRST_BATCH, 0
         if isinstance(structure, Form):
@@ -66,14 +66,16 @@ class Term:
         """The blocks left out that would improve the solution, if any are found."""
         blocks, chosen = self.blocks, self.chosen
         point, level = (reading.x, reading.t) if self.polar else (reading.u, reading.multiplier)
-        self.excess, self.proved = 0.0, True
+        self.excess, self.proved, self.settled = 0.0, True, True
         if blocks is None or chosen is None or len(chosen) == blocks.count or not point.any():
             return None
         known, level = set(_keys(chosen)), max(level, 0)
+        margin = max(margin, blocks.accuracy)
         threshold = level * (1 + margin)
         while True:
             found = blocks.search(point, threshold, self._batch, chosen, budget, prove)
             self.excess, self.proved = max(found.upper - level, 0), found.upper <= threshold
+            self.settled = self.excess <= 2 * blocks.accuracy * level or (self.proved and margin == blocks.accuracy)
             above = found.blocks[found.values > threshold]
             new = above[[key not in known for key in _keys(above)]]
             if len(new) or not len(above) or not prove:

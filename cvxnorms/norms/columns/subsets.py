@@ -23,6 +23,7 @@ class Subsets(Blocks):
     """A block lists n columns. Its latent variables are its piece, by rows, then its costs."""
 
     count: int
+    accuracy = 1e-10  # a block's value takes an iterative method
 
     def __init__(self, shape: Shape, square_dual: Callable[[Array, Budget], Bounds]) -> None:
         self.n, self.p = n, p = shape

@@ -24,7 +24,7 @@ BEATEN = 1e-6
 class OracleRays(Blocks):
     """A block is a flattened atom."""
 
-    count, limit = math.inf, MAX_ATOMS
+    count, limit, accuracy = math.inf, MAX_ATOMS, 1e-10
 
     def __init__(self, oracle: Callable[[Array], Any], shape: Shape) -> None:
         self.oracle, self.shape = oracle, shape

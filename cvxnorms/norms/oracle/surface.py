@@ -48,7 +48,7 @@ class Surface:
         if length(outcome.readings[0].u) <= 1e-14 * length(v):
             return False
         self.move(outcome.readings[0], float(length(v)))
-        self.settled &= bool(outcome.solution and outcome.solution.sharp and outcome.gap <= 1e-11)
+        self.settled &= bool(outcome.solution and outcome.solution.polished and outcome.gap <= 1e-11)
         return True
 
     def form(self, budget: Budget) -> Form:

@@ -1,0 +1,55 @@
+"""First-order estimates of a point's error, in scaled units. They steer, and prove nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxnorms.checks.optimality import CANCELLATION
+from cvxnorms.conic.program import Point, Program, peak
+from cvxnorms.inputs import Array
+from cvxnorms.tolerances import ROUNDING
+
+# A solver's errors are normwise, so each entry is measured as at least this share of the largest.
+LEAST_SHARE = 1e-3
+# And as at most this, where the data is near 1: a diverging entry must not excuse a residual.
+MOST_SIZE = 1e3
+
+
+class Estimate(NamedTuple):
+    """The optimum should be within `error_bound` of `value`.
+
+    `infeasibility` and `residual` are relative: the first is primal, and the second primal or dual.
+    `error` is the worse of `residual` and the error bound over `magnitude`.
+    """
+
+    value: float
+    error_bound: float
+    magnitude: float
+    infeasibility: float
+    residual: float
+    error: float
+
+
+def estimate(program: Program, point: Point) -> Estimate:
+    """For s ∈ K and z ∈ K*."""
+    x, s, z = point
+    primal, dual = map(np.abs, program.residuals(point))
+    P, A, At = program.magnitudes
+    x_size, z_size = (
+        np.minimum(size + LEAST_SHARE * (peak(size) + LEAST_SHARE), MOST_SIZE)
+        for size in (np.abs(x), program.cones.largest(np.abs(z)))
+    )
+    infeasibility = _worst(primal, program.cones.largest(A @ x_size + np.abs(program.b)))
+    residual = max(infeasibility, _worst(dual, P @ x_size + np.abs(program.q) + At @ z_size))
+
+    value = x @ (program.P @ x / 2 + program.q) + program.offset
+    terms = np.abs(x) @ (P @ np.abs(x) + np.abs(program.q)) + np.abs(z) @ np.abs(program.b)
+    error_bound = abs(s @ z) + primal @ np.abs(z) + dual @ np.abs(x) + ROUNDING * terms
+    magnitude = max(abs(value), CANCELLATION * terms, 1e-24)
+    error = np.max([residual, error_bound / magnitude])
+    error = error if np.isfinite(error) else np.inf
+    return Estimate(value, error_bound, magnitude, infeasibility, residual, error)
+
+
+def _worst(residuals: Array, terms: Array) -> float:
+    return peak(residuals / np.where(terms, terms, 1))

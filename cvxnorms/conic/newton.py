@@ -1,0 +1,122 @@
+"""The optimality conditions, linearised at a complementary point.
+
+With T and κ from `tangents`, a step solves P dx − Aᵀdz = −dual, A dx − T a = −primal and
+Tᵀdz + κa = 0, and then ds = T a.
+"""
+
+from typing import Any
+
+import numpy as np
+import qdldl
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from cvxnorms.budget import Budget
+from cvxnorms.conic.cones import PSD
+from cvxnorms.conic.program import Point, Program, entry_rows, peak
+from cvxnorms.conic.projection import split, tangents
+from cvxnorms.inputs import Array, Indices
+
+# T is dense on a PSD cone, so a step takes time as the sixth power of its side.
+LARGEST_PSD_SIDE = 64
+# Up to this many entries, a pivoted factorisation is cheap.
+SMALL = 10_000
+# The least damping that keeps a factorisation stable: without pivoting, and with it.
+UNPIVOTED, PIVOTED = 1e-8, 1e-14
+
+
+class QuasiDefinite:
+    """Solves with symmetric matrices in turn. An ordering is kept for as long as the pattern is."""
+
+    def __init__(self) -> None:
+        self._pattern: tuple[bytes, bytes] | None = None
+        self._ldl: Any = None
+
+    def factor(
+        self, diagonal: Array, damping: Array, upper: tuple[Array, Indices, Indices], pivoted: bool
+    ) -> None:
+        """`upper` holds the values, rows and columns above the diagonal. `damping` is signed."""
+        (values, rows, columns), own = upper, np.arange(diagonal.size)
+        where = np.concatenate([own, rows, columns]), np.concatenate([own, columns, rows])
+        entries = np.concatenate([diagonal + damping, values, values])
+        matrix = sp.csc_array((entries, where), shape=(own.size, own.size))
+        pattern = matrix.indptr.tobytes(), matrix.indices.tobytes()
+        if not pivoted and pattern == self._pattern:
+            self._ldl.update(matrix)
+        elif not pivoted:
+            self._ldl, self._pattern = qdldl.Solver(matrix), pattern
+        self._factors = splu(matrix) if pivoted else self._ldl
+        self._matrix, self._damping = matrix, damping
+
+    @np.errstate(over="raise", invalid="raise")
+    def solve(self, target: Array) -> Array:
+        """Refined towards the undamped solution, for as long as that converges fast."""
+
+        def missing(step: Array) -> Array:
+            return target - self._matrix @ step + self._damping * step
+
+        step = self._factors.solve(target)
+        left = missing(step)
+        for _ in range(8):
+            refined = step + self._factors.solve(left)
+            if not peak(less := missing(refined)) < peak(left) / 4:
+                break
+            step, left = refined, less
+        if not np.isfinite(step).all():
+            raise FloatingPointError
+        return step
+
+
+class Newton:
+    """Steps for one scaled program. A zero pivot is a RuntimeError, and an overflow a
+    FloatingPointError."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.factored = program, False
+        self._system = QuasiDefinite()
+        self._dense = program.cones.sizes[program.cones.kinds == PSD].astype(float)
+        self.small = bool(program.A.nnz + np.sum(self._dense**2) < SMALL)
+
+    def affordable(self, budget: Budget) -> bool:
+        # A step cannot be interrupted, and takes about a nanosecond for each cubed row of a cone.
+        in_time = self.small or 1e-9 * np.sum(self._dense**3) <= budget.remaining
+        return in_time and self.program.cones.largest_side <= LARGEST_PSD_SIDE
+
+    @np.errstate(over="raise", invalid="raise")
+    def factor(self, point: Point, damping: float, pivoted: bool) -> None:
+        P, A = self.program.P, self.program.A
+        (m, n), self.factored = A.shape, False
+        self._balance = balance = balance_of(point)
+        self._tangents = T = tangents(self.program.cones, point.s, balance * point.z)
+        P_rows = entry_rows(P)
+        above = P_rows < P.indices
+        upper = (
+            np.concatenate([balance * P.data[above], A.data, -T.values]),
+            np.concatenate([P_rows[above], A.indices, n + T.rows]),
+            np.concatenate([P.indices[above], n + entry_rows(A), n + m + T.columns]),
+        )
+        diagonal = np.concatenate([balance * P.diagonal(), np.zeros(m), T.stiffness])
+        signs = np.repeat([1.0, -1.0, 1.0], [n, m, T.stiffness.size])
+        self._system.factor(diagonal, damping * signs, upper, pivoted)
+        self.factored = True
+
+    def step(self, primal: Array, dual: Array) -> Point:
+        """The change that cancels these residuals."""
+        T, m, n = self._tangents, primal.size, dual.size
+        target = np.concatenate([-self._balance * dual, -primal, np.zeros(T.stiffness.size)])
+        step = self._system.solve(target)
+        ds = np.bincount(T.rows, T.values * step[n + m + T.columns], m)
+        return Point(step[:n], ds, -step[n : n + m] / self._balance)
+
+
+def balance_of(point: Point) -> float:
+    """The multiple of z that is as large as x, so that s − z rounds neither away."""
+    return float(np.clip(max(peak(point.x), 1e-2) / max(peak(point.z), 1e-10), 1e-10, 1e10))
+
+
+@np.errstate(over="raise", invalid="raise")
+def complementary(program: Program, point: Point, balance: float | None = None) -> Point:
+    """The one pair with s ∈ K, z ∈ K* and s ⊥ z that has the same s − balance·z."""
+    balance = balance or balance_of(point)
+    s, z = split(program.cones, point.s - balance * point.z)
+    return Point(point.x, s, z / balance)

@@ -1,0 +1,159 @@
+"""Iterative refinement: from small residuals in scaled units to rounding in every row.
+
+The residuals are those of the unscaled program, in extended precision, and the point keeps the
+digits that each correction adds. So the error falls for as long as Newton's matrix is roughly
+right, however small a row is beside the others.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import rel_entr
+
+from cvxnorms.budget import Budget
+from cvxnorms.checks.optimality import Verdict, judge
+from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
+from cvxnorms.conic.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
+from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, complementary
+from cvxnorms.conic.program import Point, Program, peak
+from cvxnorms.conic.units import Scaled
+from cvxnorms.inputs import Array
+from cvxnorms.tolerances import NOISE
+
+STEPS = 5
+
+
+class Judged(NamedTuple):
+    """A point of the unscaled program, its further digits, and what it proves."""
+
+    point: Point
+    low: Point | None
+    verdict: Verdict
+
+
+def refine(scaled: Scaled, newton: Newton, start: Point, budget: Budget, tol: float) -> Judged:
+    """From a polished point of the scaled program: the first that is optimal, or else the best."""
+    best = None
+    for point, low in _candidates(scaled, newton, start, budget):
+        found = Judged(point, low, judge(scaled.original, point, low))
+        if found.verdict.error <= tol:
+            return found
+        if best is None or _rank(found.verdict) < _rank(best.verdict):
+            best = found
+    assert best is not None
+    return best
+
+
+def _rank(verdict: Verdict) -> tuple[float, float]:
+    return verdict.error, verdict.residual
+
+
+def _candidates(
+    scaled: Scaled, newton: Newton, start: Point, budget: Budget
+) -> Iterator[tuple[Point, Point | None]]:
+    if newton.program.q.size and newton.affordable(budget):
+        # The polish's last factors come first, since they are free.
+        dampings = [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.small
+        for damping in dampings:
+            try:
+                if damping:
+                    newton.factor(start, damping, pivoted=damping < UNPIVOTED)
+                yield from _corrected(scaled, newton, start)
+            except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
+                pass
+            if not budget.remaining:
+                break
+    yield _without_noise(scaled, scaled.leave(start), None, NOISE * peak(start.x), NOISE * peak(start.z))
+
+
+def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[Point, Point | None]]:
+    """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
+    program = scaled.original
+    cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
+    low = Point(*map(np.zeros_like, point))
+    active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
+    for _ in range(STEPS):
+        primal = constraint_rows(program, point, low).values - point.s - low.s
+        dual = stationarity_rows(program, point, low).values
+        step = scaled.leave(newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual)))
+        step = step._replace(z=step.z * active)
+        point, low = (Point(*part) for part in zip(*map(_add, point, low, step), strict=True))
+        # A step is wrong by less than its own length, so that much may be all there is of an entry.
+        (x, _, z), (dx, ds, dz) = _entered(scaled, point), _entered(scaled, step)
+        size = max(peak(x), 1e-2)
+        balance = size / max(peak(z), 1e-10)
+        length = max(peak(dx), peak(ds), balance * peak(dz))
+        yield _without_noise(scaled, point, low, max(length, NOISE * size), max(length / balance, NOISE * peak(z)))
+        if length < NOISE * size:
+            yield _without_noise(scaled, point, low, length, length / balance)
+
+
+def _entered(scaled: Scaled, point: Point) -> Point:
+    return Point(point.x / scaled.columns, point.s * scaled.rows, point.z / scaled.rows * scaled.weight)
+
+
+def _add(high: Array, low: Array, step: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what its rounding lost (Knuth's TwoSum)."""
+    low = low + step
+    total = high + low
+    taken = total - high
+    return total, (high - (total - taken)) + (low - taken)
+
+
+def _without_noise(
+    scaled: Scaled, point: Point, low: Point | None, primal: float, dual: float
+) -> tuple[Point, Point | None]:
+    """With exact zeros for the entries below these sizes in scaled units."""
+    limits = primal, primal, dual
+    kept = [np.abs(v) > limit for v, limit in zip(_entered(scaled, point), limits, strict=True)]
+    clean = _onto_cones(scaled, Point(*(np.where(k, v, 0.0) for k, v in zip(kept, point, strict=True))))
+    clean = clean._replace(x=_substituted(scaled, clean, primal))
+    return clean, low and Point(*(v * (a == b) for v, a, b in zip(low, clean, point, strict=True)))
+
+
+def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
+    """x, with each negligible entry that is alone in a row of a curved cone read from that row."""
+    program, x = scaled.original, point.x.copy()
+    A = program.A
+    alone = (np.diff(A.indptr) == 1) & (program.b == 0) & (program.cones.row_kinds > NONNEG)
+    rows = np.flatnonzero(alone & (point.s != 0))
+    columns, values = A.indices[A.indptr[rows]], point.s[rows] / A.data[A.indptr[rows]]
+    small = np.abs(values - x[columns]) <= 2 * limit * scaled.columns[columns]
+    small &= np.abs(values - x[columns]) > 4e-16 * np.abs(values)
+    x[columns[small]] = values[small]
+    return x
+
+
+def _onto_cones(scaled: Scaled, point: Point) -> Point:
+    cones = scaled.original.cones
+    s = _raised(cones, point.s, scaled.rows)
+    z = point.z
+    if cones.present & {EXP, POWER}:
+        z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows, dual=True)
+    else:
+        z = _raised(cones, z, 1 / scaled.rows)
+    return Point(point.x, s, z)
+
+
+@np.errstate(all="ignore")
+def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
+    """v, with the entry that bounds each cone raised to where the others put it.
+
+    A projection's errors are normwise, and may be all there is of such an entry.
+    """
+    v = np.where(cones.row_kinds == NONNEG, np.maximum(v, 0), v)
+    for rows in cones.batches(SOC):
+        v[rows[:, 0]] = np.maximum(v[rows[:, 0]], np.linalg.norm(v[rows[:, 1:]], axis=1))
+    for rows in cones.batches(ROTATED):
+        factors = rows[:, :2]
+        smaller, larger = np.take_along_axis(factors, np.argsort((v * units)[factors]), 1).T
+        least = np.sum(v[rows[:, 2:]] ** 2, axis=1) / (2 * v[larger])
+        v[smaller] = np.maximum(v[smaller], np.where(v[larger] > 0, least, 0))
+    for rows in cones.batches(EXP):
+        x, y, z = rows.T
+        v[y], v[z] = np.maximum(v[y], 0), np.maximum(v[z], 0)
+        steep = (v[y] > 0) & (v[x] < v[y] * np.log(units[y] / units[z]))
+        v[z] = np.where(steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y])), v[z])
+        v[x] = np.where(steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z])))
+    return v
