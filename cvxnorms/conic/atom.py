@@ -5,9 +5,9 @@ of cones that a norm may need.
 """
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from functools import cache
-from typing import Any, NamedTuple, Protocol
+from functools import cache, wraps
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from cvxnorms.conic import internals
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, by_columns, triangle
 from cvxnorms.conic.form import Model, PSDBlocks, psd_rows, selection
+from cvxnorms.conic.trees import Tag, identity, nodes
 from cvxnorms.inputs import Array, Shape
 
 _CONE_LISTS = {
@@ -36,17 +37,25 @@ class Gauge(Protocol):
     def _batches(self) -> int: ...
     def value(self, x: Any) -> float: ...
     def subgradient(self, x: Any) -> Array: ...
-    def _estimate(self, x: Array) -> float: ...
+    def _is_finite(self, shape: Shape) -> bool: ...
+    def _estimate(self, x: Array, slack: float | None) -> float: ...
     def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model: ...
     def _reweighted(self, *weights: Array) -> Any: ...
 
 
-class Memo:
-    """The last value of an atom. Its copies share it, and its number tells it from other atoms."""
+class Memo(Tag):
+    """The last value of one atom, and its arguments as the last plain solve left them."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self) -> None:
+        super().__init__()
         self._last: tuple[list[Array], float] | None = None
+        self._solved: list[Array] = []
+
+    def mark_solved(self, arguments: list[Array]) -> None:
+        self._last, self._solved = None, arguments
+
+    def is_solved(self, arguments: list[Array]) -> bool:
+        return bool(self._solved) and all(map(np.array_equal, arguments, self._solved))
 
     def keep(self, arguments: list[Array], value: float) -> None:
         self._last = [np.array(argument) for argument in arguments], value
@@ -59,38 +68,18 @@ class Memo:
         return value
 
 
-class Placeholder(NamedTuple):
-    """A norm left out of a compiled problem; the rows of `constraint` hold (t, vec(x))."""
-
-    norm: Any
-    shape: Shape
-    number: int
-    constraint: int
-
-
-class Listing(NamedTuple):
-    """The placeholders of one compilation, and the numbers of the atoms that may not have one."""
-
-    found: list[Placeholder]
-    exempt: set[int]
-
-
-# While this holds a listing, atoms compile to placeholders.
-placeholders: ContextVar[Listing | None] = ContextVar("placeholders", default=None)
-
-
 class NormAtom(internals.Atom):
     """norm(x). A second argument, if any, holds weights that depend on parameters."""
 
     cones: frozenset[int]
 
     def __init__(self, *arguments: Any) -> None:
-        *expressions, self.norm, memo = arguments
+        *expressions, self.norm = arguments
         super().__init__(*expressions)
-        self.memo = memo or Memo(self.id)
+        self.memo = Memo()
 
     def get_data(self) -> list[Any]:
-        return [self.norm, self.memo]
+        return [self.norm]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank_atom, (self.cones,), self.__dict__
@@ -127,7 +116,10 @@ class NormAtom(internals.Atom):
         if self.args[0].is_constant() and self.parameters():
             return False
         # It also keeps arrays as long as the whole problem for each constraint: 400 bytes an entry.
-        return placeholders.get() is not None or self.norm._batches * self.args[0].size < 500_000
+        return self.norm._batches * self.args[0].size < 500_000
+
+    def _domain(self) -> list[cp.Constraint]:
+        return [] if self.norm._is_finite(self.args[0].shape) else [Infinite(self) <= 0]
 
     def present_norm(self) -> Any:
         """The norm at the present values of its weights."""
@@ -148,9 +140,11 @@ class NormAtom(internals.Atom):
         norm = self.norm._reweighted(*weights)
         if not np.isfinite(x).all():
             return np.float64("nan")
-        if placeholders.get() is not None:  # a constant of a certified solve
-            return np.float64(norm.value(x))
-        return np.float64(self.memo.recall(arrays, lambda: norm._estimate(x)))
+        # A solver was told to stay in the domain, and misses it in proportion to data that the
+        # atom cannot see. A constant has no excuse.
+        slack = np.inf if self.memo.is_solved(arrays) else None
+        slack = slack if self.args[0].variables() else 0.0
+        return np.float64(self.memo.recall(arrays, lambda: norm._estimate(x, slack)))
 
     def _grad(self, values: list[Any]) -> list[sp.csc_array | None]:
         x, *weights = self._dense(values)
@@ -161,15 +155,70 @@ class NormAtom(internals.Atom):
         return [sp.csc_array(u.reshape(-1, 1, order="F"))] + [None] * len(weights)
 
 
+class SquaredNormAtom(NormAtom):
+    """norm(x)², for a norm whose square is a quadratic program. Its memo holds the norm itself."""
+
+    cones = frozenset({NONNEG, SOC})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (SquaredNormAtom,), self.__dict__
+
+    def name(self) -> str:
+        return f"square({super().name()})"
+
+    def format_labeled(self) -> str:
+        return self.label or f"square({super().format_labeled()})"
+
+    def has_quadratic_term(self) -> bool:
+        return True
+
+    def is_qpwa(self) -> bool:
+        return self.args[0].is_pwl()
+
+    def numeric(self, values: list[Any]) -> np.float64:
+        return super().numeric(values) ** 2
+
+    def _grad(self, values: list[Any]) -> list[sp.csc_array | None]:
+        slope = 2 * super().numeric(values)
+        return [None if u is None else slope * u for u in super()._grad(values)]
+
+
+class Infinite(internals.Atom):
+    """+∞ where its argument is +∞, and 0 elsewhere: a constraint on it states a gauge's domain."""
+
+    def shape_from_args(self) -> Shape:
+        return ()
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return True, False
+
+    def is_atom_convex(self) -> bool:
+        return True
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+    def is_incr(self, idx: int) -> bool:
+        return True
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def numeric(self, values: list[Any]) -> np.float64:
+        return np.float64(0.0 if np.isfinite(values[0]) else values[0])
+
+    def _grad(self, values: list[Any]) -> list[sp.csc_array | None]:
+        return [sp.csc_array((1, 1)) if np.isfinite(values[0]) else None]
+
+
 def make_atom(norm: Gauge, cones: frozenset[int], *arguments: cp.Expression) -> NormAtom:
-    return _atom_class(cones)(*arguments, norm, None)
+    identity(arguments[0])  # now, so that a problem sent to another process takes it along
+    return _atom_class(cones)(*arguments, norm)
 
 
 def atoms_in(expression: Any) -> list[NormAtom]:
     """Our atoms in an expression, objective or constraint, outermost first."""
-    found = [expression] if isinstance(expression, NormAtom) else []
-    children = expression if isinstance(expression, list) else expression.args
-    return found + [atom for child in children for atom in atoms_in(child)]
+    return [node for node in nodes(expression) if isinstance(node, NormAtom)]
 
 
 def _lower(constraints: list[Any], context: Any) -> list[cp.Constraint]:
@@ -198,36 +247,53 @@ def _lower_blocks(blocks: PSDBlocks, context: Any) -> list[cp.Constraint]:
 def _canonicalize(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
-    x = _shaped(args[0], atom.args[0].shape)
-    listed = placeholders.get()
-    if listed is not None and atom.memo.number not in listed.exempt:
-        t = cp.Variable()
-        stand_in = cp.SOC(t, cp.vec(x, order="C"))
-        norm = atom.present_norm()
-        listed.found.append(Placeholder(norm, x.shape, atom.memo.number, stand_in.id))
-        return t, [stand_in]
+    model = atom.norm._model(shaped(args[0], atom.args[0].shape), *args[1:])
+    return _reduced(model, solver_context)
 
-    value, written = atom.norm._model(x, *args[1:])
-    # CVXPY does not reduce what a canonicaliser returns.
-    reduction = internals.Dcp2Cone(solver_context=solver_context)
-    value, constraints = internals.canonicalize_tree(reduction, value, False)
+
+def _canonicalize_square(
+    atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
+) -> tuple[cp.Expression, list[cp.Constraint]]:
+    value, constraints = atom.norm._model(shaped(args[0], atom.args[0].shape))
+    return _reduced((cp.square(value), constraints), solver_context)
+
+
+def _canonicalize_quadratic(
+    atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
+) -> tuple[cp.Expression, list[cp.Constraint]]:
+    model = atom.norm._squared_model(shaped(args[0], atom.args[0].shape))
+    return _reduced(model, solver_context, quadratic=True)
+
+
+def _reduced(
+    model: Model, solver_context: Any, quadratic: bool = False
+) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """CVXPY does not reduce what a canonicaliser returns."""
+    value, written = model
+    reduction = internals.Dcp2Cone(quad_obj=quadratic, solver_context=solver_context)
+    value, constraints = internals.canonicalize_tree(reduction, value, quadratic)
     for constraint in _lower(written, solver_context):
         reduced, auxiliary = internals.canonicalize_tree(reduction, constraint, False)
         constraints += [*auxiliary, reduced]
-    return _shaped(value, ()), constraints
+    return shaped(value, ()), constraints
 
 
-def _shaped(expression: cp.Expression, shape: Shape) -> cp.Expression:
+def shaped(expression: cp.Expression, shape: Shape) -> cp.Expression:
     return expression if expression.shape == shape else cp.reshape(expression, shape, order="F")
 
 
 @cache
 def _atom_class(cones: frozenset[int]) -> type[NormAtom]:
     cls = type("NormAtom", (NormAtom,), {"cones": cones, "__module__": __name__})
-    internals.CANON_METHODS[cls] = _canonicalize
+    register(cls, _canonicalize, cones)
+    return cls
+
+
+def register(cls: type, canonicalizer: Callable[..., Any], cones: frozenset[int]) -> None:
+    """Tell CVXPY how to compile a class of atoms, and which cones that takes."""
+    internals.CANON_METHODS[cls] = canonicalizer
     for cone in cones & _CONE_LISTS.keys():
         _CONE_LISTS[cone].append(cls)
-    return cls
 
 
 def _blank_atom(cones: frozenset[int]) -> NormAtom:
@@ -244,6 +310,27 @@ def _guard_perspective(expression: Any, *args: Any, **keywords: Any) -> Any:
     return internals.perspective_canon(expression, *args, **keywords)
 
 
-for _class, _method in internals.CANON_METHODS.items():
-    if _method is internals.perspective_canon:
-        internals.CANON_METHODS[_class] = _guard_perspective
+_plain_unpack = cp.Problem.unpack
+_atoms_of: WeakKeyDictionary[cp.Problem, list[NormAtom]] = WeakKeyDictionary()
+
+
+@wraps(_plain_unpack)
+def _unpack(problem: cp.Problem, solution: Any) -> None:
+    """Tell the problem's atoms that their arguments are a solver's, before CVXPY reads them."""
+    if problem not in _atoms_of:
+        atoms = atoms_in(problem)[::-1]  # inner ones first
+        _atoms_of[problem] = [a for a in atoms if not a.norm._is_finite(a.args[0].shape)]
+    if _atoms_of[problem] and solution.status in cp.settings.SOLUTION_PRESENT:
+        for variable in problem.variables():
+            variable.save_value(solution.primal_vars[variable.id])
+        for atom in _atoms_of[problem]:
+            if atom.args[0].value is not None:
+                atom.memo.mark_solved(atom.present_arguments())
+    _plain_unpack(problem, solution)
+
+
+register(SquaredNormAtom, _canonicalize_square, SquaredNormAtom.cones)
+internals.QUAD_CANON_METHODS[SquaredNormAtom] = _canonicalize_quadratic
+register(Infinite, lambda atom, args, **_: (0 * args[0], []), frozenset())
+internals.CANON_METHODS[internals.Perspective] = _guard_perspective
+cp.Problem.unpack = _unpack

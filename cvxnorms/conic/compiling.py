@@ -8,10 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.conic import internals
-from cvxnorms.conic.atom import Listing, placeholders
+from cvxnorms.conic.atom import NormAtom, SquaredNormAtom, register, shaped
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones
 from cvxnorms.conic.form import Form, Model
 from cvxnorms.conic.program import Program, with_data
+from cvxnorms.conic.repairs import repaired
+from cvxnorms.conic.trees import rewritten
 from cvxnorms.inputs import Array, Shape
 
 # CVXPY numbers its variables from one unguarded counter.
@@ -36,22 +38,71 @@ class Outline(NamedTuple):
     slots: list[Slot]
 
 
+class _Placeholder(NamedTuple):
+    """A norm left out of a compiled problem; the rows of `constraint` hold (t, vec(x))."""
+
+    norm: Any
+    shape: Shape
+    number: int
+    constraint: int
+
+
+class _StandIn(NormAtom):
+    """Takes the place of the atom with this `number`, and compiles to a placeholder in `found`."""
+
+    def __init__(self, x: cp.Expression, norm: Any, number: int, found: list[_Placeholder]) -> None:
+        super().__init__(x, norm)
+        self.number, self.found = number, found
+
+    def get_data(self) -> list[Any]:
+        return [self.norm, self.number, self.found]
+
+    def _supports_diffengine(self) -> bool:
+        return True
+
+    def placeholder(self, args: list[cp.Expression], **_: Any) -> Model:
+        x, t = shaped(args[0], self.args[0].shape), cp.Variable()
+        marker = cp.SOC(t, cp.vec(x, order="C"))
+        self.found.append(_Placeholder(self.norm, x.shape, self.number, marker.id))
+        return t, [marker]
+
+
+register(_StandIn, _StandIn.placeholder, frozenset({SOC}))
+
+
+def _without_norms(problem: cp.Problem, found: list[_Placeholder]) -> cp.Problem:
+    """The problem with a stand-in for each norm, or its certified value if that is constant.
+
+    The set of a `cp.suppfunc` is no part of the tree, so a norm there is written out in full.
+    """
+
+    def rule(node: Any, original: Any) -> Any:
+        if not isinstance(node, NormAtom):
+            return node
+        norm, x = node.present_norm(), node.args[0]
+        if x.variables():
+            root = _StandIn(x, norm, original.memo.number, found)
+        else:
+            point = node.present_arguments()[0]
+            root = cp.Constant(norm.value(point) if np.isfinite(point).all() else np.nan)
+        return cp.square(root) if isinstance(node, SquaredNormAtom) else root
+
+    return rewritten(problem, rule)
+
+
 class Compiled:
     """A problem at its parameters' present values."""
 
     def __init__(self, problem: cp.Problem) -> None:
         self._problem = problem
-        listed = Listing([], set())
-        while True:
-            compiled = _compile(problem.objective, problem.constraints, listed)
-            program, spans, self._chain, self._inverse = compiled
-            # cp.suppfunc compiles its set apart and dualises it, so a norm there is written out.
-            if not (lost := {p.number for p in listed.found if p.constraint not in spans}):
-                break
-            listed = Listing([], listed.exempt | lost)
+        found: list[_Placeholder] = []
+        with _LOCK:
+            # Norms go first: a repair copies the atoms above it, and a copy has another number.
+            outer = repaired(_without_norms(problem, found))
+        program, spans, self._chain, self._inverse = _compile(outer.objective, outer.constraints)
         self._outer = np.ones(program.b.size, dtype=bool)
         slots = []
-        for norm, shape, number, constraint in listed.found:
+        for norm, shape, number, constraint in found:
             first, last = spans[constraint]
             self._outer[first:last] = False
             column = int(program.A[first : first + 1].nonzero()[1][0])
@@ -69,18 +120,23 @@ class Compiled:
         problem, y = self._problem, np.zeros(self._outer.size)
         if z is not None:
             y[self._outer] = z
+        # CVXPY inverts its reductions from a result in SCS's format.
         info = {"status_val": -2 if x is None else 1, "pobj": 0.0}
         info |= {"solve_time": 0.0, "setup_time": 0.0, "iter": 0}
         with _LOCK:
-            solution = self._chain.invert({"x": x, "y": y, "info": info}, self._inverse)
+            inverted = self._chain.invert({"x": x, "y": y, "info": info}, self._inverse)
         internals.clear_solution(problem)
+        primal, dual = {}, {}
         for variable in problem.variables() if x is not None else []:
-            variable.save_value(solution.primal_vars[variable.id])
+            primal[variable.id] = inverted.primal_vars[variable.id]
+            variable.save_value(primal[variable.id])
         for constraint in problem.constraints if z is not None else []:
-            if constraint.id in solution.dual_vars:
-                constraint.save_dual_value(solution.dual_vars[constraint.id])
-        solution.status, solution.opt_val = status, value
-        internals.set_solution(problem, solution, seconds)
+            if constraint.id in inverted.dual_vars:
+                dual[constraint.id] = inverted.dual_vars[constraint.id]
+                constraint.save_dual_value(dual[constraint.id])
+        if x is None and status in cp.settings.SOLUTION_PRESENT:
+            status = cp.SOLVER_ERROR  # to CVXPY, even "user_limit" promises a point
+        internals.set_solution(problem, status, value, primal, dual, seconds)
 
 
 def compile_form(x: cp.Variable, model: Model) -> Form:
@@ -91,7 +147,7 @@ def compile_form(x: cp.Variable, model: Model) -> Form:
     written = [value <= t, *constraints]
     if any(constraint.parameters() for constraint in written):
         raise ValueError("conic_form must not hold a Parameter. Multiply the norm by it instead.")
-    program, spans, _, _ = _compile(cp.Minimize(t), [marker, *written], None)
+    program, spans, _, _ = _compile(cp.Minimize(t), [marker, *written])
     first, last = spans[marker.id]
     arguments = program.A[first + 1 : last].nonzero()[1]
     kept = program.b < np.inf
@@ -109,17 +165,13 @@ def compile_form(x: cp.Variable, model: Model) -> Form:
 
 
 def _compile(
-    objective: Any, constraints: list[cp.Constraint], listed: Listing | None
+    objective: Any, constraints: list[cp.Constraint]
 ) -> tuple[Program, dict[int, tuple[int, int]], Any, Any]:
     """The program, the rows of each constraint, and what CVXPY needs to invert its reductions."""
-    token = placeholders.set(listed)
-    try:
-        with _LOCK:
-            # SCS's layout is ours, and CVXPY compiles for it only when there is a constraint.
-            problem = cp.Problem(objective, [*constraints, cp.Variable() == 0])
-            data, chain, inverse = problem.get_problem_data(cp.SCS, ignore_dpp=True)
-    finally:
-        placeholders.reset(token)
+    with _LOCK:
+        # SCS's layout is ours, and CVXPY compiles for it only when there is a constraint.
+        problem = cp.Problem(objective, [*constraints, cp.Variable() == 0])
+        data, chain, inverse = problem.get_problem_data(cp.SCS, ignore_dpp=True)
 
     dims, stuffed, q = data["dims"], data[internals.PARAM_PROB], data["c"]
     cones = Cones.join(

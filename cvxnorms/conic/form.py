@@ -1,6 +1,6 @@
 """A norm's conic form, as matrices: f(x) = min {cᵀw : X vec(x) + W w ∈ K}, vec in row order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -18,8 +18,13 @@ from cvxnorms.conic.cones import (
     side_of,
     triangle,
 )
-from cvxnorms.conic.program import entry_rows, peaks
+from cvxnorms.conic.program import entry_rows, peak, peaks, with_data
 from cvxnorms.inputs import Array, Indices
+
+# Solvers mend an imbalance of this factor themselves, so units are powers of it.
+UNIT_STEP = 16.0
+# No built-in form has a latent variable more rows than this away from x.
+DEPTH = 4
 
 
 class PSDBlocks(NamedTuple):
@@ -117,8 +122,33 @@ class Form:
             np.append(0, 1 + self.row_labels[kept]),
         )
 
+    def in_units_of_x(self) -> "Form":
+        """The same norm, with each row and latent variable about as large as x.
+
+        A solver's tolerances are absolute, so it would take tiny rows as met, and tiny costs as 0.
+        Units spread from x to the rows that read it, to their latent variables, and so on.
+        """
+        W, owner = self.W, self.cones.owner
+        cone, column = owner[entry_rows(W)], W.indices
+        # The unit of each cone and the inverse unit of each latent variable; 0 until it is known.
+        cones, columns = np.zeros(self.cones.sizes.size), np.zeros(self.cost.size)
+        cones[owner[entry_rows(self.X)]] = _rounded(np.array(peak(self.X.data)))
+        for _ in range(DEPTH):
+            sizes = peaks(column, W.data * _inverse(cones)[cone], columns.size)
+            columns = np.where(columns, columns, _rounded(sizes))
+            sizes = peaks(cone, W.data * _inverse(columns)[column], cones.size)
+            cones = np.where(cones, cones, _rounded(sizes))
+            if cones.all() and columns.all():
+                break
+        cones, columns = np.where(cones, cones, 1), np.where(columns, columns, 1)
+        if (cones == 1).all() and (columns == 1).all():
+            return self
+        X = with_data(self.X, self.X.data / cones[owner[entry_rows(self.X)]])
+        W = with_data(W, W.data / cones[cone] / columns[column])
+        return replace(self, X=X, W=W, cost=self.cost / columns)
+
     def model(self, x: cp.Expression, weights: cp.Expression | None = None) -> Model:
-        """The form in CVXPY. `weights` stand in for the non-zero costs."""
+        """The form in CVXPY. `weights` multiply the non-zero costs."""
         flat, w = x if x.ndim == 1 else cp.vec(x, order="C"), cp.Variable(self.cost.size)
 
         reads_x, reads_w = np.diff(self.X.indptr), np.diff(self.W.indptr)
@@ -144,7 +174,18 @@ class Form:
             constraints.append(cp.PowCone3D(x0, x1, x2, cones.exponents[cones.kinds == POWER]))
         if weights is None:
             return self.cost @ w, constraints
-        return weights @ (selection(np.flatnonzero(self.cost), w.size) @ w), constraints
+        paid = np.flatnonzero(self.cost)
+        return weights @ (selection(paid, w.size, self.cost[paid]) @ w), constraints
+
+
+def _rounded(sizes: Array) -> Array:
+    """The nearest powers of `UNIT_STEP`; 0 stays 0."""
+    powers = np.round(np.log(np.where(sizes, sizes, 1)) / np.log(UNIT_STEP))
+    return np.where(sizes, UNIT_STEP**powers, 0)
+
+
+def _inverse(sizes: Array) -> Array:
+    return 1 / np.where(sizes, sizes, np.inf)
 
 
 def _normalised(equations: sp.csr_array, n: int) -> sp.csr_array:

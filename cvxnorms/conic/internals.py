@@ -7,20 +7,29 @@ import cvxpy
 
 try:
     from cvxpy.atoms import EXP_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
+    from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
+    from cvxpy.atoms.quad_form import QuadForm
+    from cvxpy.atoms.suppfunc import SuppFuncAtom
     from cvxpy.constraints.psd import SvecPSD
     from cvxpy.problems.problem import SolverStats
     from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
     from cvxpy.reductions.dcp2cone.canonicalizers.perspective_canon import perspective_canon
+    from cvxpy.reductions.dcp2cone.canonicalizers.quad import QUAD_CANON_METHODS
     from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
+    from cvxpy.reductions.solution import Solution
     from cvxpy.settings import OFFSET, PARAM_PROB, SOLVE_TIME
     from cvxpy.utilities.psd_utils import TriangleKind
 
     # CVXPY 1.9 has the second name.
     NONNEG_ATOMS = getattr(cvxpy.atoms, "NONNEG_ATOMS", None) or cvxpy.atoms.NONPOS_ATOMS
     canonicalize_tree = Dcp2Cone.canonicalize_tree
-    clear_solution = cvxpy.Problem._clear_solution
-    _results = operator.attrgetter("_status", "_value", "_solution", "_solver_stats")
+    # The class has another name in each version.
+    (Perspective,) = (cls for cls, method in CANON_METHODS.items() if method is perspective_canon)
+    _clear_solution = cvxpy.Problem._clear_solution
+    _results = operator.attrgetter(
+        "_status", "_value", "_solution", "_solver_stats", "_solver_cache"
+    )
     _results(cvxpy.Problem(cvxpy.Minimize(0)))
 except (ImportError, AttributeError) as error:
     raise ImportError(
@@ -29,9 +38,31 @@ except (ImportError, AttributeError) as error:
     ) from error
 
 
-def set_solution(problem: cvxpy.Problem, solution: Any, seconds: float) -> None:
-    problem._solver_stats = SolverStats.from_dict({SOLVE_TIME: seconds}, "cvxnorms")
-    problem._status, problem._value, problem._solution = solution.status, solution.opt_val, solution
+def clear_solution(problem: cvxpy.Problem) -> None:
+    """Forget the last solve, and the derivative that `backward` would read."""
+    _clear_solution(problem)
+    problem._solver_stats = None
+    problem._solver_cache.pop(cvxpy.DIFFCP, None)
+
+
+def set_solution(
+    problem: cvxpy.Problem,
+    status: str,
+    value: float,
+    primal: dict[int, Any],
+    dual: dict[int, Any],
+    seconds: float,
+) -> None:
+    """Record a solve. `primal` and `dual` hold values by the ids of variables and constraints."""
+    statistics = {SOLVE_TIME: seconds}
+    problem._solver_stats = SolverStats.from_dict(statistics, "cvxnorms")
+    problem._solution = Solution(status, value, primal, dual, statistics)
+    problem._status, problem._value = status, value
+
+
+def support_function(atom: SuppFuncAtom) -> Any:
+    """The `cp.suppfunc` that made the atom."""
+    return atom._parent
 
 
 __all__ = [
@@ -42,13 +73,19 @@ __all__ = [
     "PARAM_PROB",
     "POWCONE_ATOMS",
     "PSD_ATOMS",
+    "QUAD_CANON_METHODS",
     "SOC_ATOMS",
     "Atom",
     "Dcp2Cone",
+    "Perspective",
+    "QuadForm",
+    "SuppFuncAtom",
     "SvecPSD",
     "TriangleKind",
     "canonicalize_tree",
     "clear_solution",
+    "nsd_wrap",
     "perspective_canon",
     "set_solution",
+    "support_function",
 ]

@@ -1,6 +1,7 @@
 """The gauge of a finite set of atoms."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -8,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG
+from cvxnorms.conic.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import Array, Shape, as_array, as_choice, frozen, same_up_to_ones
 from cvxnorms.norms.base import Norm
@@ -83,10 +84,25 @@ class AtomicNorm(Norm):
             )
 
     def conic_form(self, x: cp.Expression) -> Form:
-        return self._blocks(x.shape).full_form()
+        count = self._matrix.shape[0]
+        parts = sp.eye_array(x.size), self._matrix.T, sp.eye_array(count)
+        return Form.of_pieces(*parts, np.ones(count), Cones.linear(NONNEG, count))
 
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({NONNEG})
+
+    def _is_finite(self, shape: Shape) -> bool:
+        return self._spans
+
+    def _is_definite(self, shape: Shape) -> bool:
+        return True
+
+    @cached_property
+    def _spans(self) -> bool:
+        """Whether the atoms are symmetric and span the space."""
+        flat = self.atoms.reshape(len(self.atoms), -1)
+        enough = self.symmetric and len(flat) >= flat.shape[1]
+        return enough and bool(np.linalg.matrix_rank(flat) == flat.shape[1])
 
     def _blocks(self, shape: Shape) -> "Rays":
         return Rays(self._matrix, len(self.atoms))

@@ -136,6 +136,14 @@ class Norm(ABC):
         """The kinds of cone in the conic form, if they are known without building it."""
         return None
 
+    def _is_finite(self, shape: Shape) -> bool:
+        """Whether the norm is known to be finite everywhere."""
+        return False
+
+    def _is_definite(self, shape: Shape) -> bool:
+        """Whether the norm is known to vanish only at 0, so that its dual is finite."""
+        return False
+
     def _blocks(self, shape: Shape) -> Blocks | None:
         """The blocks, if the norm is the cheapest sum of pieces on blocks."""
         return None
@@ -214,7 +222,7 @@ class Norm(ABC):
     def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model:
         # A form from elsewhere goes through matrices, which checks it and lowers exotic cones.
         written = self.conic_form(x) if self._cones(x.shape) else self._form(x.shape)
-        return written.model(x, *weights) if isinstance(written, Form) else written
+        return written.in_units_of_x().model(x, *weights) if isinstance(written, Form) else written
 
     def _structure(self, shape: Shape) -> Form | Blocks | Polar:
         return self._blocks(shape) or self._form(shape)
@@ -234,22 +242,28 @@ class Norm(ABC):
             self._compiled[shape] = compile_form(x, written)
         return self._compiled[shape]
 
-    def _estimate(self, x: Array) -> float:
-        """The value that CVXPY reads after a solve: it never raises, and forgives the solver."""
-        if self._between_l2_and_l1:  # the solver's noise is worth little, but takes many blocks
-            x = np.where(np.abs(x) > 2e-7 * peak(x) / x.size, x, 0)
-        bounds = self._forgiving_bounds(x, Budget())
+    def _estimate(self, x: Array, slack: float | None) -> float:
+        """The value that CVXPY reads. It never raises, and lets x miss the domain by `slack`.
+
+        None allows what a solver would leave on data of the size of x.
+        """
+        if slack == 0:
+            bounds = self.bounds(x)
+        else:
+            if self._between_l2_and_l1:  # a solver's noise is worth little, but takes many blocks
+                x = np.where(np.abs(x) > 2e-7 * peak(x) / x.size, x, 0)
+            bounds = self._forgiving_bounds(x, Budget(), slack or solver_tolerance(x))
         if bounds.gap <= ESTIMATE_GAP:
             return bounds.lower / 2 + bounds.upper / 2
         message = f"{self!r} is only known to lie in {bounds}; its .value is the upper end."
         warnings.warn(message, AccuracyWarning, stacklevel=2)
         return bounds.upper
 
-    def _forgiving_bounds(self, x: Array, budget: Budget) -> Bounds:
+    def _forgiving_bounds(self, x: Array, budget: Budget, slack: float) -> Bounds:
         bounds = self._checked_bounds(x, budget, ESTIMATE_GAP)
         if bounds.upper < math.inf and bounds.gap <= ESTIMATE_GAP:
             return bounds
-        near = self._forgiven(x, nearest(self, x, budget), solver_tolerance(x))
+        near = self._forgiven(x, nearest(self, x, budget), slack)
         return bounds if near is None else self._checked_bounds(near, budget, ESTIMATE_GAP)
 
     def _forgiven(self, x: Array, outcome: Outcome, allowed: float) -> Array | None:
@@ -336,6 +350,9 @@ class DualNorm(Norm):
 
     def _cones(self, shape: Shape) -> frozenset[int] | None:
         return self.dual._cones(shape)
+
+    def _is_finite(self, shape: Shape) -> bool:
+        return self.dual._is_definite(shape)
 
     @property
     def _batches(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 
 from cvxnorms.conic.atom import NormAtom, atoms_in
+from cvxnorms.conic.trees import identity
 from cvxnorms.inputs import Array
 from cvxnorms.results import Decomposition
 from cvxnorms.solving.loop import Round
@@ -62,7 +63,7 @@ class Certificate:
         if expression is not None:
             atoms = atoms_in(expression)
             numbers = {atom.memo.number for atom in atoms}
-            found = [e for e in found if e.atom in numbers or e.argument == _identity(expression)]
+            found = [e for e in found if e.atom in numbers or e.argument == identity(expression)]
             if not found and len(atoms) == 1:
                 found = _written_again(atoms[0], self._evaluations)[:1]
         if (matches := len({evaluation.atom for evaluation in found})) != 1:
@@ -90,7 +91,7 @@ class Certificate:
 def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[Evaluation]:
     """An atom that is not in the problem, at the solution, if a like one there has its argument."""
     norm = atom.present_norm()
-    twins = [e for e in evaluations if e.argument == _identity(atom.args[0])]
+    twins = [e for e in evaluations if e.argument == identity(atom.args[0])]
     twins = [e for e in twins if repr(e.norm) == repr(norm)]
     # Equal names mean equal norms only if they hold no arrays, such as groups or weights.
     named = all(
@@ -99,7 +100,3 @@ def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[
         if not name.startswith("_") and name != "dual"
     )
     return [e if named or e.norm is norm else e._replace(norm=norm, pieces=None) for e in twins]
-
-
-def _identity(expression: cp.Expression) -> int:
-    return int(getattr(expression, "id", -1))

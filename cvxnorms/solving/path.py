@@ -1,17 +1,19 @@
 """`cvxnorms.path`: one problem, certified at many values of a parameter."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from cvxnorms.budget import Budget
 from cvxnorms.conic.compiling import Compiled, Outline
+from cvxnorms.conic.trees import identity
 from cvxnorms.inputs import Array, as_array, as_choice, as_count, same_up_to_ones
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.certificate import Certificate
@@ -21,19 +23,43 @@ from cvxnorms.solving.progress import Progress
 from cvxnorms.solving.solve import check_parameters, checked_settings, cleared_on_failure, conclude
 
 
+class _Trace(NamedTuple):
+    """One variable's values along a path."""
+
+    identity: int
+    name: str
+    values: Array
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Sequence[Certificate]):
     """The `certificates` along a path, as a sequence, with the parameter's `values`."""
 
     values: Array
     certificates: tuple[Certificate, ...]
-    _solutions: dict[int, Array]
+    _traces: tuple[_Trace, ...]
 
-    def solutions(self, variable: cp.Variable) -> Array:
-        """The variable's value at each point, stacked; NaN where there is none."""
-        if not isinstance(variable, cp.Variable) or variable.id not in self._solutions:
-            raise ValueError(f"variable must be a Variable of the problem, got {variable}.")
-        return self._solutions[variable.id]
+    def solutions(self, variable: cp.Variable | str) -> Array:
+        """The variable's value at each point, stacked; NaN where there is none.
+
+        A path from another process knows a variable by the name that it was given.
+        """
+        found = []
+        if isinstance(variable, str):
+            found = [trace for trace in self._traces if trace.name == variable]
+        elif isinstance(variable, cp.Variable):
+            found = [trace for trace in self._traces if trace.identity == identity(variable)]
+            # The names that CVXPY makes up only count the variables of one process.
+            if not found and not re.fullmatch(rf"{cp.settings.VAR_PREFIX}\d+", variable.name()):
+                found = [trace for trace in self._traces if trace.name == variable.name()]
+                found = [trace for trace in found if trace.values.shape[1:] == variable.shape]
+        if len(found) != 1:
+            known = ", ".join(f"{t.name!r} of shape {t.values.shape[1:]}" for t in self._traces)
+            raise ValueError(
+                f"variable must be a Variable of the problem, got {variable}. If the path comes "
+                f"from another process, pass the name of one of its variables: {known}."
+            )
+        return found[0].values
 
     def __len__(self) -> int:
         return len(self.certificates)
@@ -106,10 +132,11 @@ def path(
             certificates.append(conclude(problem, compiled, outcome))
             found.append(problem.solution.primal_vars)
             line.show(steps=1)
-    solutions = {
-        v.id: np.array([_dense(f.get(v.id), v) for f in found]) for v in problem.variables()
-    }
-    return Path(values, tuple(certificates), solutions)
+    traces = tuple(
+        _Trace(identity(v), v.name(), np.array([_dense(f.get(v.id), v) for f in found]))
+        for v in problem.variables()
+    )
+    return Path(values, tuple(certificates), traces)
 
 
 def _checked_values(problem: cp.Problem, parameter: cp.Parameter, values: Any) -> Array:

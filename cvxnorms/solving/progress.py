@@ -12,7 +12,7 @@ class Progress:
 
     def __init__(self, shown: bool | None, total: int | None = None) -> None:
         self._bar: Any = None
-        if shown or (shown is None and _interactive()):
+        if sys.stderr is not None and (shown or (shown is None and _interactive())):
             from tqdm import tqdm
 
             layout = None if total else "{desc} [{elapsed}]"
@@ -41,4 +41,9 @@ class Progress:
 
 
 def _interactive() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if "ipykernel" in sys.modules:
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # a bare writer, or a closed file
+        return False

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +15,7 @@ from cvxnorms.conic.certify import SOLVERS
 from cvxnorms.conic.compiling import Compiled
 from cvxnorms.conic.program import peak
 from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
+from cvxnorms.conic.trees import identity, nodes
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate, Evaluation
@@ -77,7 +77,7 @@ def solve(
 def checked_settings(problem: cp.Problem, tol: float, solver: str | None) -> Settings:
     if not isinstance(problem, cp.Problem):
         raise TypeError(f"problem must be a cvxpy.Problem, got {type(problem).__name__}.")
-    discrete = any(isinstance(constraint, cp.FiniteSet) for constraint in problem.constraints)
+    discrete = any(isinstance(node, cp.FiniteSet) for node in nodes(problem))
     if discrete or problem.is_mixed_integer():
         raise ValueError(
             "problem is mixed-integer, so no duality gap can certify it. "
@@ -174,13 +174,4 @@ def _evaluations(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> I
         useful = has_pieces and (proved or outcome.status == USER_LIMIT)
         useful = useful and peak(x - reading.x) <= 1e-12 * peak(x)
         pieces = (reading.chosen, reading.latent) if useful else None
-        yield Evaluation(slot.number, getattr(atom.args[0], "id", -2), slot.norm, x, pieces)
-
-
-def _solve_method(problem: cp.Problem, *args: Any, verbose: bool = False, **keywords: Any) -> float:
-    if verbose:
-        keywords.setdefault("progress", True)
-    return solve(problem, *args, **keywords).value
-
-
-cp.Problem.register_solve("cvxnorms", _solve_method)
+        yield Evaluation(slot.number, identity(atom.args[0]), slot.norm, x, pieces)

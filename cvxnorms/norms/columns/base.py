@@ -19,6 +19,12 @@ class ColumnNorm(Norm):
                 f"X must be a matrix, got shape {shape}. Reshape it to (rows, columns)."
             )
 
+    def _is_finite(self, shape: Shape) -> bool:
+        return True
+
+    def _is_definite(self, shape: Shape) -> bool:
+        return True
+
 
 class GramNorm(ColumnNorm):
     """A norm that no rotation of the columns changes: with V = QR, prox(V) = Q·prox(R)."""

@@ -7,8 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.conic.atom import SquaredNormAtom
 from cvxnorms.conic.cones import NONNEG, SOC, Cones
-from cvxnorms.conic.form import Form
+from cvxnorms.conic.form import Form, Model, selection
+from cvxnorms.conic.program import peak
 from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.columns import forms
 from cvxnorms.norms.columns.complementarity import nonnegative_minimisers
@@ -31,7 +33,8 @@ def disjoint_penalty(X: Any, K: Any) -> cp.Expression:
 
     Notes
     -----
-    Exact: two linear constraints for each entry, and a second-order cone for each row.
+    Exact: two linear constraints for each entry. In an objective the rest is a quadratic, which QP
+    solvers take; elsewhere it is a second-order cone for each row.
 
     Examples
     --------
@@ -43,7 +46,8 @@ def disjoint_penalty(X: Any, K: Any) -> cp.Expression:
     Vervier, Mahé, d'Aspremont, Veyrieras & Vert (2014), On learning matrices with orthogonal
     columns or disjoint supports.
     """
-    return cp.square(DisjointNorm(K)(X))
+    norm = DisjointNorm(K)
+    return SquaredNormAtom(norm._expression(X), norm)
 
 
 class DisjointNorm(WeightedColumns):
@@ -67,6 +71,18 @@ class DisjointNorm(WeightedColumns):
         W = sp.block_array([[None, above], [None, above], [squares.W, total]])
         cones = Cones.join([Cones.linear(NONNEG, 2 * y.shape[0]), squares.cones])
         return Form.of(X, W, np.append(cost, np.zeros(y.shape[0])), cones)
+
+    def _squared_model(self, x: cp.Expression) -> Model:
+        """The least ‖WL‖_F² over W ≥ |X|, with W and WL in the units of X."""
+        if not self._live.size:
+            return 0 * cp.sum(x), []
+        factor = sp.diags_array(self._roots) @ self._factor
+        unit = peak(factor.data)
+        y, above = (
+            x @ selection(self._live, len(self.K)).T,
+            cp.Variable((x.shape[0], factor.shape[0])),
+        )
+        return unit**2 * cp.sum_squares(above @ (factor / unit)), [y <= above, -y <= above]
 
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({NONNEG, SOC})

@@ -66,6 +66,9 @@ class WeightedColumns(ColumnNorm):
                 + remedy
             )
 
+    def _is_definite(self, shape: Shape) -> bool:
+        return self._live.size == len(self.K)
+
     def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         y, u = x[:, self._live] * self._roots, np.zeros_like(x)
         if not (scale := peak(y)):

@@ -8,7 +8,7 @@ from cvxnorms.budget import Budget
 from cvxnorms.conic.program import peak
 from cvxnorms.conic.solvers import OPTIMAL
 from cvxnorms.inputs import Array, Shape, as_count
-from cvxnorms.norms.base import ESTIMATE_GAP, Norm, solver_tolerance
+from cvxnorms.norms.base import ESTIMATE_GAP, Norm
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import EDGE, conic_bounds, nearest
 
@@ -34,6 +34,12 @@ class FactorNorm(Norm):
                     f"{name} must be at most the number of {side} of Z, {size}, got {level}."
                 )
 
+    def _is_finite(self, shape: Shape) -> bool:
+        return True
+
+    def _is_definite(self, shape: Shape) -> bool:
+        return True
+
 
 class SymmetricFactorNorm(Norm):
     """A gauge whose atoms aaᵀ have at most k non-zeros in a. Where finite, it is the trace."""
@@ -46,6 +52,9 @@ class SymmetricFactorNorm(Norm):
             raise ValueError(f"Z must be a square matrix, got shape {shape}.")
         if self.k > shape[0]:
             raise ValueError(f"k must be at most the side of Z, {shape[0]}, got {self.k}.")
+
+    def _is_definite(self, shape: Shape) -> bool:
+        return True
 
     def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         bounds, trace = super()._bounds(x, budget, tol), float(np.trace(x))
@@ -60,18 +69,18 @@ class SymmetricFactorNorm(Norm):
         terms = blocks.decompose(x, np.asarray(chosen), latent) if blocks else latent
         return Bounds(trace, trace, identity, terms)
 
-    def _forgiving_bounds(self, x: Array, budget: Budget) -> Bounds:
+    def _forgiving_bounds(self, x: Array, budget: Budget, slack: float) -> Bounds:
         trace = max(float(np.trace(x)), 0.0)
-        if any(self._is_nearly_inside(x, budget, noise) for noise in (0.1, 0.001)):
+        quick = (self._is_nearly_inside(x, budget, slack, noise) for noise in (0.1, 0.001))
+        if slack == math.inf or any(quick):
             return Bounds(trace, trace)
         found = nearest(self, x, budget, rough=True)
-        if self._forgiven(x, found, solver_tolerance(x)) is not None:
+        if self._forgiven(x, found, slack) is not None:
             return Bounds(trace, trace)
         return Bounds(math.inf if found.status == OPTIMAL else trace, math.inf)
 
-    def _is_nearly_inside(self, x: Array, budget: Budget, noise: float) -> bool:
+    def _is_nearly_inside(self, x: Array, budget: Budget, allowed: float, noise: float) -> bool:
         """A quick test: clear the solver's noise, and step inwards along the identity."""
-        allowed = solver_tolerance(x)
         clean = (x + x.T) / 2
         clean[np.abs(clean) < noise * allowed] = 0
         if peak(clean - x) > allowed:

@@ -57,6 +57,9 @@ class WeightedGroups(Norm):
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({SOC})
 
+    def _is_finite(self, shape: Shape) -> bool:
+        return True
+
     @property
     def _batches(self) -> int:
         return np.unique(self.groups.sizes).size

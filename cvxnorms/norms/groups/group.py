@@ -74,6 +74,9 @@ class GroupNorm(WeightedGroups):
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({SOC if self.p == 2 else NONNEG})
 
+    def _is_definite(self, shape: Shape) -> bool:
+        return not len(self.groups.take(self.weights > 0).uncovered(shape[0]))
+
     def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         weights, lengths = self.weights, group_lengths(x, self.groups, self.p)
         flat, owner = entries(self.groups, x.shape)

@@ -65,6 +65,12 @@ class ColumnKSupport(Norm):
     def _table(self, shape: Shape) -> Shape:
         return shape
 
+    def _is_finite(self, shape: Shape) -> bool:
+        return True
+
+    def _is_definite(self, shape: Shape) -> bool:
+        return True
+
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC})
 

@@ -72,6 +72,9 @@ class LatentGroupNorm(WeightedGroups):
     def conic_form(self, x: cp.Expression) -> Form:
         return self._blocks(x.shape).full_form()
 
+    def _is_definite(self, shape: Shape) -> bool:
+        return bool(self.weights.all())
+
     def _blocks(self, shape: Shape) -> "Pieces":
         return Pieces(self.groups, self.weights, shape)
 

@@ -1,0 +1,78 @@
+"""Equal expressions in place of those that CVXPY compiles wrongly, or not at all."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxnorms.conic import internals
+from cvxnorms.conic.trees import rewritten
+
+# A matrix that is semidefinite but for single-precision rounding is definite after this shift,
+# relative to its largest entry.
+DEFINITE_SHIFT = 1e-5
+
+
+def repaired(root: Any) -> Any:
+    """The same problem, expression or list of constraints, safe to compile."""
+    return rewritten(root, _repair)
+
+
+def _repair(node: Any, _: Any) -> Any:
+    if isinstance(node, internals.QuadForm):
+        return _symmetric_quad_form(node)
+    if isinstance(node, internals.Perspective):
+        return _perspective(node)
+    if isinstance(node, internals.SuppFuncAtom):
+        function = internals.support_function(node)
+        if (constraints := repaired(function.constraints)) is not function.constraints:
+            return cp.suppfunc(function.x, constraints)(*node.args)
+    return node
+
+
+def _symmetric_quad_form(node: Any) -> cp.Expression:
+    """xᵀQx depends on the symmetric part of Q alone, but CVXPY may read one triangle instead."""
+    x, matrix = node.args
+    Q = matrix.value
+    if not abs(Q - Q.conj().T).max() > 0:
+        return node
+    Q, sign = (Q + Q.conj().T) / 2, 1 if matrix.is_psd() else -1
+    if not _is_semidefinite(sign * Q):
+        raise ValueError(
+            "The matrix Q of a quad_form is not symmetric, and (Q + Q.T) / 2, which gives the same "
+            f"values, is not {'positive' if sign > 0 else 'negative'} semidefinite. So the problem "
+            "is not convex. Pass a symmetric, semidefinite Q."
+        )
+    # The wrapper keeps the sign of the entries, which the DCP rules read.
+    return cp.quad_form(x, cp.psd_wrap(Q) if sign > 0 else internals.nsd_wrap(Q))
+
+
+def _is_semidefinite(Q: Any) -> bool:
+    """By the signs of the pivots, in an elimination that keeps to the diagonal."""
+    from scipy.sparse.linalg import splu
+
+    shift = DEFINITE_SHIFT * (abs(Q).max() or 1)
+    shifted = sp.csc_array(Q) + shift * sp.eye_array(Q.shape[0], format="csc")
+    try:
+        factors = splu(shifted, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:  # singular
+        return False
+    on_diagonal = np.array_equal(factors.perm_r, factors.perm_c)
+    return on_diagonal and bool((factors.U.diagonal().real > 0).all())
+
+
+def _perspective(node: Any) -> cp.Expression:
+    """CVXPY compiles f apart, which fails for an f that needs no constraint."""
+    (s, *inputs), f = node.args, repaired(node.f)
+    if f.is_affine():
+        origin = [cp.Constant(np.zeros(x.shape)) for x in inputs]
+        value = _at(f, inputs) + (s - 1) * _at(f, origin)
+        return cp.reshape(value, node.shape, order="F")
+    return node if f is node.f else cp.perspective(_at(f, inputs), s, node.f_recession)
+
+
+def _at(f: cp.Expression, inputs: list[cp.Expression]) -> cp.Expression:
+    """f with these in place of its variables."""
+    given = dict(zip(map(id, f.variables()), inputs, strict=True))
+    return rewritten(f, lambda node, original: given.get(id(original), node))
