@@ -183,6 +183,106 @@ def test_value_forgives_a_solver_outside_a_cone_of_atoms():
     assert atom.value == np.inf
 
 
+SCALED = {
+    "atomic": lambda s: cn.AtomicNorm(np.eye(6) / s),
+    "atomic-dual": lambda s: cn.AtomicNorm(np.eye(6) * s).dual,
+    "group": lambda s: cn.GroupNorm(OVERLAP, s * np.array(WEIGHTS)),
+    "group-dual": lambda s: cn.GroupNorm(OVERLAP, np.array(WEIGHTS) / s).dual,
+    "latent": lambda s: cn.LatentGroupNorm(OVERLAP, s * np.array(WEIGHTS)),
+    "latent-dual": lambda s: cn.LatentGroupNorm(OVERLAP, np.array(WEIGHTS) / s).dual,
+    "orthogonality": lambda s: cn.OrthogonalityNorm(s**2 * K),
+    "orthogonality-dual": lambda s: cn.OrthogonalityNorm(K / s**2).dual,
+    "disjoint": lambda s: cn.DisjointNorm(s**2 * K),
+    "disjoint-dual": lambda s: cn.DisjointNorm(K / s**2).dual,
+}
+
+
+@pytest.mark.parametrize("name", SCALED)
+@pytest.mark.parametrize("s", [1e-8, 1e-5, 1e5, 1e8])
+def test_a_plain_solve_is_blind_to_the_scale_of_a_norm(name, s):
+    v = np.array([3, 4, 0.3, 0.4, -2, 1])
+    v = v.reshape(2, 3) if name.startswith(("orthogonality", "disjoint")) else v
+    x = cp.Variable(v.shape)
+    denoising(x, SCALED[name](s)(x) / s, v).solve()
+    np.testing.assert_allclose(x.value, SCALED[name](1).prox(v), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [([1e-5] * 4, [2, 3, 0, 0]), ([1e-5, 1e-5, 1, 1], [2, 3, 0.3, 0.4])]
+)
+def test_a_plain_solve_with_tiny_atoms(sizes, expected):
+    x = cp.Variable(4)
+    denoising(x, 1e-5 * cn.atomic_norm(x, np.diag(sizes)), [3, 4, 0.3, 0.4]).solve()
+    np.testing.assert_allclose(x.value, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("constant", [cp.Constant, lambda a: cp.Parameter(a.shape, value=a)])
+def test_a_constant_is_not_forgiven(constant):
+    assert cn.sparse_psd_trace(constant(-1e-4 * np.eye(3)), 2).value == np.inf
+    assert cn.atomic_norm(constant(np.array([0, 1e-4])), [[1, 0]]).value == np.inf
+    assert cn.sparse_psd_trace(constant(1e-4 * np.eye(3)), 2).value == pytest.approx(3e-4)
+
+
+@pytest.mark.parametrize("size", [1e2, 1e5])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_solvers_point_is_forgiven_at_any_size_of_the_data(size, seed):
+    Z, Y = cp.Variable((5, 5)), size * np.random.default_rng(seed).normal(size=(5, 5))
+    penalty, bounded = cn.sparse_psd_trace(Z, 2), cn.sparse_psd_trace(2 * Z, 2, "sdp")
+    problem = cp.Problem(denoising(Z, 5 * size * penalty, Y).objective, [bounded <= size])
+    assert problem.solve(cp.SCS) == pytest.approx(np.sum(Y**2) / 2, rel=1e-3)
+    assert max(penalty.value, bounded.value) < 1e-3 * size
+    Z.value = -np.eye(5)
+    assert penalty.value == bounded.value == np.inf
+
+
+@pytest.mark.parametrize("name", CASES_AND_DUALS)
+def test_the_domain_holds_where_the_value_is_finite(name):
+    norm, shape, _ = CASES_AND_DUALS[name]
+    x, v = cp.Variable(shape), np.random.default_rng(3).normal(size=shape)
+    for x.value in v, -v, norm.prox(v, 0.1):
+        inside = all(constraint.value() for constraint in norm(x).domain)
+        assert inside == (norm.value(x.value) < np.inf)
+
+
+@pytest.mark.parametrize("method", [None, "cvxnorms"])
+def test_the_domain_as_constraints(method):
+    x, Z = cp.Variable(3), cp.Variable((2, 2))
+    assert cn.group_norm(x, G2).domain == cn.atomic_norm(x, np.eye(3)).domain == []
+    for atom, v, nearest in [
+        (cn.atomic_norm(x, np.eye(3), symmetric=False), [1, -2, 3], [1, 0, 3]),
+        (cn.GroupNorm([[0, 1]]).dual(x), [1, -2, 3], [1, -2, 0]),
+        (cn.sparse_psd_trace(Z, 2), np.array([[0, 2], [2, 0]]), np.ones((2, 2))),
+    ]:
+        (y,) = atom.variables()
+        cp.Problem(cp.Minimize(cp.sum_squares(y - v)), atom.domain).solve(method=method)
+        np.testing.assert_allclose(y.value, nearest, atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", [None, cp.OSQP, cp.HIGHS, cp.CLARABEL, cp.SCS])
+@pytest.mark.parametrize("weights", [K, np.ones((3, 3)), np.diag([1, 0, 2]), 0 * K, 1e10 * K])
+def test_the_disjoint_penalty_is_a_quadratic_program(solver, weights):
+    X, Y = cp.Variable((4, 3)), np.random.default_rng(0).normal(size=(4, 3))
+    lam = cp.Parameter(nonneg=True, value=0.3 / max(weights.max(), 1))
+    problem = denoising(X, lam * cn.disjoint_penalty(X, weights), Y)
+    assert problem.is_qp()
+    problem.solve(solver, enforce_dpp=True)
+    expected = cn.DisjointNorm(weights).prox_squared(Y, lam.value)
+    np.testing.assert_allclose(X.value, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", [None, "cvxnorms"])
+def test_the_disjoint_penalty_as_any_other_atom(method):
+    X, Y = cp.Variable((4, 3)), np.random.default_rng(0).normal(size=(4, 3))
+    penalty = cn.disjoint_penalty(X, K)
+    cp.Problem(cp.Minimize(cp.sum_squares(X - Y)), [penalty <= 4]).solve(method=method)
+    np.testing.assert_allclose(X.value, cn.DisjointNorm(K).project(Y, 2), atol=1e-3)
+    X.value = Y
+    gradient = penalty.grad[X].toarray().reshape(Y.shape, order="F")
+    np.testing.assert_allclose(gradient, 2 * np.sign(Y) * (np.abs(Y) @ K))
+    for twin in copy.copy(penalty), copy.deepcopy(penalty), pickle.loads(pickle.dumps(penalty)):
+        assert twin.value == pytest.approx(np.sum(np.abs(Y) @ K * np.abs(Y)))
+
+
 def test_a_missing_internal_is_named():
     script = "import cvxpy.atoms as a; del a.SOC_ATOMS; import cvxnorms"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -59,6 +59,20 @@ def test_gradient_in_the_group_weights(cls):
     np.testing.assert_allclose(weights.gradient, np.dot(sums, [1, -1]) / (2 * h), atol=1e-4)
 
 
+@needs(cp.DIFFCP)
+def test_no_old_gradient_outlives_a_certified_solve():
+    problem, _, _, lam = denoising(*CASES["latent"][:2])
+    problem.solve(requires_grad=True)
+    lam.value = 0.5
+    cn.solve(problem)
+    for differentiate in problem.backward, problem.derivative:
+        with pytest.raises(ValueError, match="requires_grad=True"):
+            differentiate()
+    problem.solve(requires_grad=True)
+    problem.backward()
+    assert lam.gradient is not None
+
+
 @needs(cp.SCIP)
 def test_a_mixed_integer_problem_with_second_order_cones():
     x, norm = cp.Variable(3, integer=True), cn.LatentGroupNorm([[0, 1], [1, 2]])

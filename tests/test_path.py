@@ -1,6 +1,8 @@
 """Paths, in turn and on executors."""
 
+import copy
 import multiprocessing
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -65,6 +67,29 @@ child.join(60)
 print(child.exitcode)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n"
+
+
+def test_a_pickled_path_knows_its_variables():
+    problem, lam, x = denoising()
+    found = cn.path(problem, lam, [2])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)).solutions(x), [x.value])
+    with pytest.raises(ValueError, match="Variable of the problem"):
+        found.solutions(copy.deepcopy(x))
+
+
+def test_a_path_from_another_process_gives_no_other_variables_values():
+    script = """
+import pickle, sys, cvxpy as cp, cvxnorms as cn
+w, b, p = cp.Variable(name="w"), cp.Variable(), cp.Parameter()
+path = cn.path(cp.Problem(cp.Minimize(w + b), [w >= p, b >= 2 * p]), p, [1])
+sys.stdout.buffer.write(pickle.dumps((path, w.id, b.id)))
+"""
+    found, first, second = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert found.solutions(cp.Variable(name="w", var_id=second)) == pytest.approx([1])
+    assert found.solutions("w") == pytest.approx([1])
+    for number in first, second:
+        with pytest.raises(ValueError, match=r"another process.*'w'"):
+            found.solutions(cp.Variable(var_id=number))
 
 
 def test_the_working_set_is_carried():

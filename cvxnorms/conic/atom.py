@@ -5,6 +5,7 @@ of cones that a norm may need.
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache, wraps
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -300,14 +301,20 @@ def _blank_atom(cones: frozenset[int]) -> NormAtom:
     return object.__new__(_atom_class(cones))
 
 
-def _guard_perspective(expression: Any, *args: Any, **keywords: Any) -> Any:
+def _guard_perspective(expression: Any, args: list[Any], solver_context: Any = None) -> Any:
     # CVXPY rebuilds a batch of cones as one cone there, and returns a wrong optimum.
     if atoms_in(expression.f):
         raise ValueError(
             "cp.perspective cannot hold a cvxnorms atom. A norm is its own perspective, so take "
             "it outside; for a squared norm f, write cp.quad_over_lin(f(x), s)."
         )
-    return internals.perspective_canon(expression, *args, **keywords)
+    for_scs = solver_context is not None and solver_context.solver_name == cp.SCS
+    if for_scs and expression.f.is_pwl() and not any(x.domain for x in expression.f.variables()):
+        # CVXPY compiles f apart, sees no constraint in it, and refuses that for SCS. The linear
+        # constraints that f does compile to are the same for Clarabel.
+        solver_context = copy(solver_context)
+        solver_context.solver_name = cp.CLARABEL
+    return internals.perspective_canon(expression, args, solver_context=solver_context)
 
 
 _plain_unpack = cp.Problem.unpack

@@ -63,7 +63,7 @@ def _is_semidefinite(Q: Any) -> bool:
 
 
 def _perspective(node: Any) -> cp.Expression:
-    """CVXPY compiles f apart, which fails for an f that needs no constraint."""
+    """CVXPY compiles an affine f as if it were only convex, or not at all."""
     (s, *inputs), f = node.args, repaired(node.f)
     if f.is_affine():
         origin = [cp.Constant(np.zeros(x.shape)) for x in inputs]
