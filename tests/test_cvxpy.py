@@ -85,15 +85,32 @@ def test_perspective_of_an_affine_function(sense):
     assert cn.solve(problem).value == pytest.approx(12, rel=1e-8)
 
 
-@pytest.mark.parametrize(
-    "f",
-    [cp.max, cp.min, cp.norm1, cp.norm_inf, lambda x: cp.sum(cp.pos(x)), cp.ptp],
-)
-def test_perspective_of_a_piecewise_linear_function(f):
-    x, s = cp.Variable(3), cp.Variable(nonneg=True)
+FUNCTIONS = {
+    "max": cp.max,
+    "min": cp.min,
+    "hinge": lambda x: cp.sum(cp.pos(x - 1)),
+    "squares": lambda x: [1, 5, 2] @ cp.square(x - 1),
+    "lengths": lambda x: cp.sum(cp.norm(cp.vstack([x, x + 1]), axis=0)),
+    "roots": lambda x: cp.sum(cp.sqrt(x)),
+    "cubes": lambda x: cp.sum(cp.power(x, 3, approx=False)),
+    "exponentials": cp.log_sum_exp,
+    "eigenvalue": lambda x: cp.lambda_max(cp.diag(x) + 1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_perspective_by_its_definition(name):
+    f, x, s = FUNCTIONS[name], cp.Variable(3, nonneg=True), cp.Variable(nonneg=True)
     sense = cp.Minimize if f(x).is_convex() else cp.Maximize
-    problem = cp.Problem(sense(cp.perspective(f(x - 1), s)), [x == C, s == 2])
-    assert cn.solve(problem).value == pytest.approx(f(C - 2).value, rel=1e-8)
+    problem = cp.Problem(sense(cp.perspective(f(x), s)), [x == np.abs(C), s == 2])
+    assert cn.solve(problem).value == pytest.approx(2 * f(np.abs(C) / 2).value, rel=1e-8)
+
+
+def test_perspective_in_several_variables_and_a_parameter():
+    X, y, s = cp.Variable((2, 2), symmetric=True), cp.Variable(), cp.Variable(nonneg=True)
+    f = cp.sum_squares(X - cp.Parameter(value=1.0)) + cp.exp(y)
+    problem = cp.Problem(cp.Minimize(cp.perspective(f, s)), [X - Q[:2, :2] == 0, y == 4, s == 2])
+    assert cn.solve(problem).value == pytest.approx(2 * (0.75 + np.exp(2)), rel=1e-8)
 
 
 @pytest.mark.parametrize("method", [None, "cvxnorms"])
@@ -148,7 +165,7 @@ def test_the_solution_holds_only_what_the_problem_does():
 def test_no_status_promises_cvxpy_a_point_that_is_not_there():
     Z = cp.Variable((30, 30))
     target = np.random.default_rng(0).normal(size=Z.shape)
-    problem = cp.Problem(cp.Minimize(cn.kq_trace_norm(Z, 5, 5)), [Z == target])
+    problem = cp.Problem(cp.Minimize(cn.kq_trace_norm(Z, 5, 5)), [Z - target == 0])
     with pytest.warns(cn.AccuracyWarning):
         assert cn.solve(problem, time_limit=0).status == cp.USER_LIMIT
     assert (problem.status in cp.settings.SOLUTION_PRESENT) == (Z.value is not None)

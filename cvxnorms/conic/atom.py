@@ -5,7 +5,6 @@ of cones that a norm may need.
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import cache, wraps
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -249,24 +248,24 @@ def _canonicalize(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
     model = atom.norm._model(shaped(args[0], atom.args[0].shape), *args[1:])
-    return _reduced(model, solver_context)
+    return canonical(model, solver_context)
 
 
 def _canonicalize_square(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
     value, constraints = atom.norm._model(shaped(args[0], atom.args[0].shape))
-    return _reduced((cp.square(value), constraints), solver_context)
+    return canonical((cp.square(value), constraints), solver_context)
 
 
 def _canonicalize_quadratic(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
     model = atom.norm._squared_model(shaped(args[0], atom.args[0].shape))
-    return _reduced(model, solver_context, quadratic=True)
+    return canonical(model, solver_context, quadratic=True)
 
 
-def _reduced(
+def canonical(
     model: Model, solver_context: Any, quadratic: bool = False
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
     """CVXPY does not reduce what a canonicaliser returns."""
@@ -301,20 +300,18 @@ def _blank_atom(cones: frozenset[int]) -> NormAtom:
     return object.__new__(_atom_class(cones))
 
 
-def _guard_perspective(expression: Any, args: list[Any], solver_context: Any = None) -> Any:
+def check_perspective(expression: Any) -> None:
     # CVXPY rebuilds a batch of cones as one cone there, and returns a wrong optimum.
     if atoms_in(expression.f):
         raise ValueError(
             "cp.perspective cannot hold a cvxnorms atom. A norm is its own perspective, so take "
             "it outside; for a squared norm f, write cp.quad_over_lin(f(x), s)."
         )
-    for_scs = solver_context is not None and solver_context.solver_name == cp.SCS
-    if for_scs and expression.f.is_pwl() and not any(x.domain for x in expression.f.variables()):
-        # CVXPY compiles f apart, sees no constraint in it, and refuses that for SCS. The linear
-        # constraints that f does compile to are the same for Clarabel.
-        solver_context = copy(solver_context)
-        solver_context.solver_name = cp.CLARABEL
-    return internals.perspective_canon(expression, args, solver_context=solver_context)
+
+
+def _guard_perspective(expression: Any, *args: Any, **keywords: Any) -> Any:
+    check_perspective(expression)
+    return internals.perspective_canon(expression, *args, **keywords)
 
 
 _plain_unpack = cp.Problem.unpack

@@ -1,6 +1,7 @@
 """From a CVXPY problem to matrices, and from a solution back to its variables and duals."""
 
 import threading
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -8,11 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.conic import internals
-from cvxnorms.conic.atom import NormAtom, SquaredNormAtom, register, shaped
+from cvxnorms.conic.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones
 from cvxnorms.conic.form import Form, Model
 from cvxnorms.conic.program import Program, with_data
-from cvxnorms.conic.repairs import repaired
+from cvxnorms.conic.repairs import Perspective, repaired
 from cvxnorms.conic.trees import rewritten
 from cvxnorms.inputs import Array, Shape
 
@@ -142,26 +143,51 @@ class Compiled:
 def compile_form(x: cp.Variable, model: Model) -> Form:
     """The matrices of a conic form that is written in CVXPY."""
     value, constraints = model
+    if any(part.parameters() for part in [value <= cp.Variable(), *constraints]):
+        raise ValueError("conic_form must not hold a Parameter. Multiply the norm by it instead.")
+    form, constants = _epigraph(x, model)
+    if constants.any():
+        raise ValueError(
+            "conic_form must be homogeneous, but it holds a constant term. "
+            "Multiply each constant by the variable that bounds the norm."
+        )
+    return form
+
+
+def _epigraph(x: cp.Variable, model: Model) -> tuple[Form, Array]:
+    """A model's matrices, and the constant term of each row."""
+    value, constraints = model
     t = cp.Variable()
     marker = cp.SOC(t, cp.vec(x, order="C"))
-    written = [value <= t, *constraints]
-    if any(constraint.parameters() for constraint in written):
-        raise ValueError("conic_form must not hold a Parameter. Multiply the norm by it instead.")
-    program, spans, _, _ = _compile(cp.Minimize(t), [marker, *written])
+    program, spans, _, _ = _compile(cp.Minimize(t), [marker, value <= t, *constraints])
     first, last = spans[marker.id]
     arguments = program.A[first + 1 : last].nonzero()[1]
     kept = program.b < np.inf
     kept[first:last] = False
     program = _rows(program, kept)
-    if program.b.any():
-        raise ValueError(
-            "conic_form must be homogeneous, but it holds a constant term. "
-            "Multiply each constant by the variable that bounds the norm."
-        )
     latent = np.setdiff1d(np.arange(program.q.size), arguments)
     X, W = program.A[:, arguments], program.A[:, latent]
     labels = program.row_labels, program.column_labels[latent]
-    return Form(X, W, program.q[latent], program.cones, *labels)
+    return Form(X, W, program.q[latent], program.cones, *labels), program.b
+
+
+def _canonicalize_perspective(
+    atom: Perspective, args: list[cp.Expression], solver_context: Any = None, **_: Any
+) -> Model:
+    """The epigraph of f, with s times each constant term."""
+    inputs = _stacked(atom.f.variables())
+    x = cp.Variable(inputs.size)
+    form, constants = _epigraph(x, (atom.f, [x == inputs]))
+    form = replace(form, X=sp.hstack([sp.csr_array(constants[:, None]), form.X], "csr"))
+    value, constraints = canonical(form.model(_stacked(args)), solver_context)
+    return shaped(value, atom.shape), constraints
+
+
+register(Perspective, _canonicalize_perspective, frozenset({SOC}))
+
+
+def _stacked(expressions: list[cp.Expression]) -> cp.Expression:
+    return cp.hstack([cp.vec(expression, order="C") for expression in expressions])
 
 
 def _compile(

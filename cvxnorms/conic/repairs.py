@@ -7,7 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.conic import internals
+from cvxnorms.conic.atom import check_perspective
 from cvxnorms.conic.trees import rewritten
+from cvxnorms.inputs import Shape
 
 # A matrix that is semidefinite but for single-precision rounding is definite after this shift,
 # relative to its largest entry.
@@ -62,14 +64,49 @@ def _is_semidefinite(Q: Any) -> bool:
     return on_diagonal and bool((factors.U.diagonal().real > 0).all())
 
 
+class Perspective(internals.Atom):
+    """s·f(x/s) for a convex f, on the arguments (s, x…). It compiles from f's own cone program.
+
+    CVXPY's rebuilds a batch of second-order cones as one cone, which is another function.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        *expressions, self.f = arguments
+        super().__init__(*expressions)
+
+    def get_data(self) -> list[Any]:
+        return [self.f]
+
+    def shape_from_args(self) -> Shape:
+        return self.f.shape
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return self.f.is_nonneg(), self.f.is_nonpos()
+
+    def is_atom_convex(self) -> bool:
+        return True
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _grad(self, values: list[Any]) -> list[None]:
+        return [None] * len(values)
+
+
 def _perspective(node: Any) -> cp.Expression:
-    """CVXPY compiles an affine f as if it were only convex, or not at all."""
+    check_perspective(node)
     (s, *inputs), f = node.args, repaired(node.f)
     if f.is_affine():
         origin = [cp.Constant(np.zeros(x.shape)) for x in inputs]
         value = _at(f, inputs) + (s - 1) * _at(f, origin)
         return cp.reshape(value, node.shape, order="F")
-    return node if f is node.f else cp.perspective(_at(f, inputs), s, node.f_recession)
+    return Perspective(s, *inputs, f) if f.is_convex() else -Perspective(s, *inputs, -f)
 
 
 def _at(f: cp.Expression, inputs: list[cp.Expression]) -> cp.Expression:
