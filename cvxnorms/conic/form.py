@@ -23,7 +23,7 @@ from cvxnorms.inputs import Array, Indices
 
 # Solvers mend an imbalance of this factor themselves, so units are powers of it.
 UNIT_STEP = 16.0
-# No built-in form has a latent variable more rows than this away from x.
+# Units spread this many rows from x. Along a longer chain they could grow without bound.
 DEPTH = 4
 
 
