@@ -13,9 +13,9 @@ import numpy as np
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
 from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
 from cvxnorms.conic.cones import NONNEG, ZERO
-from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks
+from cvxnorms.conic.program import Point, Program, entry_rows, label_peaks, peak
 from cvxnorms.inputs import Array
-from cvxnorms.tolerances import ROUNDING
+from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 # A gap is relative to the value, or to this share of the value's terms if they cancel to less.
 CANCELLATION = 1e-5
@@ -95,9 +95,9 @@ def primal_allowance(program: Program, rows: Sums) -> Array:
     A constant that is only rounding beside the terms of its whole constraint may stand for 0, as
     0.3 − 0.1 − 0.2 does. The other rows' constants are no such terms: 1e20 may stand for infinity.
     """
-    constants, labels = np.abs(program.b), program.row_labels
-    whole = peaks(labels, rows.terms - constants, labels.max(initial=0) + 1)[labels]
-    noise = constants * (constants <= ROUNDING * whole)
+    constants = np.abs(program.b)
+    whole = label_peaks(program.row_labels, rows.terms - constants)
+    noise = constants * (constants <= SUM_ROUNDING * whole)
     return ROUNDING * entry_sizes(program.cones, rows.terms) + noise
 
 

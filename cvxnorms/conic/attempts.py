@@ -40,7 +40,7 @@ def attempts(program: Program, solver: str | None) -> list[Attempt]:
         Attempt(run_clarabel, Request(1e-8), scaling.as_given),  # what a plain solve does
     ]
     splitting = [Attempt(run_scs, Request(1e-7)), Attempt(run_scs, tight, warm=True)]
-    ways = scaling.whiten, scaling.fit_to_entries, scaling.fit_to_objective
+    ways = scaling.whiten, scaling.fit_to_duals, scaling.fit_to_entries, scaling.fit_to_objective
     refits = [Attempt(run_clarabel, tight, refit=refit) for refit in ways]
     rescaled = [*refits, Attempt(run_clarabel, tight, scaling.fit_to_coefficients), *refits]
     if not program.q.size:

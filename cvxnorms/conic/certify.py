@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from cvxnorms.conic.scaling import fit_to_data
 from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Goal, Solution
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import PARTS, zoom
-from cvxnorms.tolerances import NOISE, ROUNDING
+from cvxnorms.tolerances import NOISE, SUM_ROUNDING
 import os
 TRACE = os.environ.get("TRACE")
 
@@ -48,35 +49,41 @@ class Iterate(NamedTuple):
 def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
     """Ever better solutions: first the solver's own, last one that meets the goal, if any."""
     program, mix = with_rotated_cones(program)
-    best = highest = None
-    for found in _with_and_without_noise(program, budget, goal):
+    best = below = above = None
+    for found in _proposals(program, budget, goal):
         if mix is not None:
             found = found._replace(point=found.point._replace(z=found.point.z @ mix))
-        if highest is None or found.verdict.lower > highest.verdict.lower:
-            highest = found
         if best is None or found.beats(best, goal):
-            yield (best := found)
-    if best and highest and best.usable and not best.meets(goal):
-        yield best.with_dual_of(highest) if highest.verdict.lower > best.verdict.lower else best
-
-
-def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
-    """Constants that may be rounding in place of 0 are also tried as 0. The judge reads them.
-
-    A ray that rests on those constants alone waits until that has failed.
-    """
-    sizes = np.abs(program.b)
-    noise = (sizes > 0) & (sizes <= (ROUNDING if goal.judged else NOISE) * peak(sizes[sizes < HUGE]))
-    quiet, waiting = replace(program, b=np.where(noise, 0, program.b)), []
-    for data in [program, quiet] if noise.any() else [program]:
-        for found in _Search(program, data, budget, goal).run():
-            if noise.any() and found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
-                waiting.append(found)
-                continue
-            yield found
-            if goal.judged and found.meets(goal):
+            best = found
+        if below is None or found.verdict.lower > below.verdict.lower:
+            below = found
+        if above is None or found.verdict.upper < above.verdict.upper:
+            above = found
+        if found is best or found is below or found is above:
+            merged = best if best.meets(goal) or not best.usable else best.with_bounds(below, above)
+            yield merged
+            if goal.judged and merged.meets(goal):
                 return
-        if not goal.judged and not waiting:
+
+
+def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
+    """Constants that may be rounding in place of 0 are tried as 0, if the first attempt fails.
+
+    The judge still reads them. A ray that rests on those constants alone waits until the end.
+    """
+    sizes, exact = np.abs(program.b), _Search(program, program, budget, goal).run()
+    share = SUM_ROUNDING if goal.judged else NOISE
+    noise = (sizes > 0) & (sizes <= share * peak(sizes[sizes < HUGE]))
+    if not noise.any():
+        yield from exact
+        return
+    quiet, waiting = replace(program, b=np.where(noise, 0, program.b)), []
+    for found in chain(islice(exact, 2), _Search(program, quiet, budget, goal).run(), exact):
+        if found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
+            waiting.append(found)
+            continue
+        yield found
+        if found.meets(goal):
             return
     yield from waiting
 
@@ -112,8 +119,13 @@ class _Search:
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
             if number == PHASE_ONE_AFTER and self.goal.judged:
+                yield from self._all_made_feasible()
                 yield from self._phase_one()
-        for polished, iterate in self.best.items() if self.goal.judged else ():
+        if self.goal.judged:
+            yield from self._all_made_feasible()
+
+    def _all_made_feasible(self) -> Iterator[Solution]:
+        for polished, iterate in self.best.items():
             if TRACE: print("feasible")
             yield self._made_feasible(iterate, polished)
 
@@ -145,7 +157,7 @@ class _Search:
         if (goal.rough and first and point.x.size) or max(map(peak, point)) > HUGE:
             return
 
-        newton = Newton(scaled.program)
+        newton = Newton(scaled.program, patient=not first)
         point = polish(newton, point, self.budget, attempt.damping, goal.tol)
         if not goal.judged:
             found = self._unjudged(scaled, point, polished=True)
@@ -239,7 +251,7 @@ class _Search:
         yield self._ray(claim, self.presolved.restore(scaled.leave(ray), ray=True), error)
         if self.goal.judged and (exact := farkas.exact_ray(scaled, claim, point, self.budget)):
             yield self._ray(claim, self.presolved.restore(exact, ray=True), error)
-        if claim == UNBOUNDED and (far := farkas.along_ray(scaled.program, ray)):
+        if far := farkas.beyond_ray(scaled.program, claim, ray):
             self._remember(Iterate(scaled, far, math.inf), polished=False)
 
     def _ray(self, claim: str, ray: Point, error: float) -> Solution:

@@ -11,7 +11,7 @@ from cvxnorms.conic.cones import NONNEG, ZERO, Cones
 from cvxnorms.conic.feasibility import dual_program, feasible_near
 from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import polish
-from cvxnorms.conic.program import Point, Program, peak
+from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import refine
 from cvxnorms.conic.scaling import as_given
@@ -48,13 +48,17 @@ def exact_ray(scaled: Scaled, claim: str, point: Point, budget: Budget) -> Point
     return None if found is None else Point(x, s, found[x.size :])
 
 
-def along_ray(program: Program, ray: Point) -> Point | None:
-    """Where a direction of descent meets its first inequality: the solution may be that far."""
-    falls = -(program.A @ ray.x)
-    blocking = (program.cones.row_kinds == NONNEG) & (falls > 0) & (program.b > 0)
-    if not blocking.any():
-        return None
-    return ray._replace(x=ray.x * np.max(program.b[blocking] / falls[blocking]))
+def beyond_ray(program: Program, claim: str, ray: Point) -> Point | None:
+    """How large the solution may be, if a solver took it for a ray."""
+    A, b = program.A, program.b
+    if claim == INFEASIBLE:
+        # No entry of x can make up for bᵀz < 0 unless it is about this large.
+        prices = peaks(A.indices, A.data * ray.z[entry_rows(A)], A.shape[1])
+        sizes = abs(b @ ray.z) / np.maximum(prices, NOISE * peak(prices) or 1)
+        return ray._replace(x=sizes, z=0 * ray.z)
+    falls = -(A @ ray.x)
+    blocking = (program.cones.row_kinds == NONNEG) & (falls > 0) & (b > 0)
+    return ray._replace(x=ray.x * np.max(b[blocking] / falls[blocking])) if blocking.any() else None
 
 
 def least_violation(program: Program, budget: Budget) -> tuple[str, Point | None]:

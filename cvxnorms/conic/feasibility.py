@@ -14,13 +14,19 @@ from cvxnorms.checks.membership import entry_sizes, in_cones
 from cvxnorms.checks.optimality import primal_allowance
 from cvxnorms.checks.residuals import constraint_rows
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, side_of, triangle, unpack
-from cvxnorms.conic.newton import PIVOTED, SMALL, UNPIVOTED, QuasiDefinite
+from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite, can_pivot
 from cvxnorms.conic.program import Point, Program, entry_rows, peak
 from cvxnorms.conic.projection import project
 from cvxnorms.conic.units import Scaled, admissible
 from cvxnorms.inputs import Array
+from cvxnorms.tolerances import ROUNDING
 
 STEPS = 30
+# The search gives up if this many steps do not halve the violation.
+PATIENCE = 4
+CANCELLED = 1e-3
+# PSD cones of one size get a dense weight each, if those have at most this many entries.
+MOST_DENSE_ENTRIES = 1_000_000
 # Entries below each of these shares of the largest are tried as zeros, in turn.
 CUTOFFS = 0.0, 1e-11, 1e-7, 1e-4
 
@@ -76,47 +82,62 @@ def dual_program(program: Program) -> Program:
 def _reflections(program: Program, x: Array, budget: Budget) -> Array | None:
     """Least squares in the relative changes of x, towards each row's reflection in its cone
     (Motzkin & Schoenberg, Canad. J. Math. 1954). A row counts less the deeper it is inside."""
-    zero, system, history = np.zeros_like(program.b), QuasiDefinite(), []
+    zero, system, misses = np.zeros_like(program.b), QuasiDefinite(), []
+    (m, n), pivoted = program.A.shape, can_pivot(program, patient=True)
+    damping = PIVOTED if pivoted else UNPIVOTED
     for _ in range(STEPS):
         rows = constraint_rows(program, Point(x, zero, zero))
         if in_cones(program.cones, rows.values, primal_allowance(program, rows)):
             return x
-        floor = 1e-16 * program.cones.largest(rows.terms)
+        floor = ROUNDING * program.cones.largest(rows.terms)
         sizes = np.where(floor > 0, np.maximum(rows.terms, floor), 1)
         scaled = Scaled(program, admissible(program.cones, sizes), np.abs(x))
         A, cones, v = scaled.program.A, scaled.program.cones, scaled.enter_rows(rows.values)
         miss = project(cones, v) - v
-        history.append(peak(miss))
-        if not budget.remaining or (len(history) > 4 and history[-1] > history[-5] / 2):
+        misses.append(peak(miss))
+        if not budget.remaining or (len(misses) > PATIENCE and misses[-1] > misses[-1 - PATIENCE] / 2):
             return None
-        firm = cones.row_kinds == ZERO
-        # The push inwards is at least rounding, so that rounding x does not undo it.
-        push = cones.largest(np.abs(miss)) + 2e-16 * (cones.largest(np.abs(miss)) > 0)
-        target = miss + push * cones.interior
-        give = np.where(firm, 0, np.clip(_depths(cones, v), 1e3 * peak(miss), 1) ** 2)
-        small = A.nnz < SMALL
-        (m, n), least = A.shape, PIVOTED if small else UNPIVOTED
-        give = np.where(firm, 0, np.maximum(give, 1e2 * least))
-        upper = A.data, A.indices, n + entry_rows(A)
-        system.factor(np.append(np.ones(n), -give), np.append(np.zeros(n), -least * firm), upper, small)
+        # The push inwards is more than rounding, so that rounding x does not undo it.
+        push = cones.largest(np.abs(miss))
+        target = miss + np.where(push, push + ROUNDING / 4, 0) * cones.interior
+        room = sp.coo_array(_room(cones, v, max(misses[-1], 10 * damping**0.5)))
+        above = room.row < room.col
+        upper = (
+            np.append(A.data, -room.data[above]),
+            np.append(A.indices, n + room.row[above]),
+            n + np.append(entry_rows(A), room.col[above]),
+        )
+        diagonal = np.append(np.ones(n), -room.diagonal())
+        system.factor(diagonal, np.repeat([0, -damping], [n, m]), upper, pivoted)
         step = system.solve(np.append(np.zeros(n), target))[:n]
         # An entry that the step all but cancels is on its way to 0.
-        x = np.where(np.abs(np.sign(x) + step) > 1e-3, x + np.abs(x) * step, 0)
+        x = np.where(np.abs(np.sign(x) + step) > CANCELLED, x + np.abs(x) * step, 0)
     return None
 
 
 @np.errstate(all="ignore")
-def _depths(cones: Cones, v: Array) -> Array:
-    """For each row, about how far inside its cone is."""
-    depths = v.copy()
+def _room(cones: Cones, v: Array, least: float) -> sp.csr_array:
+    """The square of how far each row may move, as in the inverse Hessian of a barrier."""
+    depths, blocks = v.copy(), sp.csr_array((v.size, v.size))
     for rows in cones.batches(SOC):
         depths[rows] = v[rows[:, :1]] - np.linalg.norm(v[rows[:, 1:]], axis=1, keepdims=True)
-    for rows in cones.batches(PSD):
-        depths[rows] = np.linalg.eigvalsh(unpack(v[rows]))[:, :1]
     for rows in cones.batches(EXP):
         x, y, z = v[rows].T
         depths[rows] = np.minimum(y, z - y * np.exp(x / y))[:, None]
     for rows in cones.batches(POWER):
         (x, y, z), alpha = v[rows].T, cones.exponents[cones.kinds == POWER]
         depths[rows] = (x**alpha * y ** (1 - alpha) - np.abs(z))[:, None]
-    return np.nan_to_num(depths)
+    depths = np.nan_to_num(depths).clip(least, 1) * (cones.row_kinds != ZERO)
+    for rows in cones.batches(PSD):
+        values, vectors = np.linalg.eigh(unpack(v[rows]))
+        if rows.shape[1] * rows.size > MOST_DENSE_ENTRIES:
+            depths[rows] = values[:, :1].clip(least, 1)
+            continue
+        W = vectors * values.clip(least, 1)[:, None] @ vectors.mT
+        i, j, multipliers = triangle(W.shape[1])
+        dense = W[:, i[:, None], i] * W[:, j[:, None], j] + W[:, i[:, None], j] * W[:, j[:, None], i]
+        dense *= np.outer(multipliers, multipliers) / 2
+        where = np.broadcast_arrays(rows[:, :, None], rows[:, None])
+        blocks += sp.csr_array((dense.ravel(), tuple(map(np.ravel, where))), blocks.shape)
+        depths[rows] = 0
+    return blocks + sp.diags_array(depths**2)

@@ -21,6 +21,8 @@ from cvxnorms.inputs import Array, Indices
 LARGEST_PSD_SIDE = 64
 # Up to this many entries, a pivoted factorisation is cheap.
 SMALL = 10_000
+# Up to this many unknowns it is bearable however it fills in, once quicker ways have failed.
+PATIENT = 2_000
 # The least damping that keeps a factorisation stable: without pivoting, and with it.
 UNPIVOTED, PIVOTED = 1e-8, 1e-14
 
@@ -71,11 +73,11 @@ class Newton:
     """Steps for one scaled program. A zero pivot is a RuntimeError, and an overflow a
     FloatingPointError."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, patient: bool = False) -> None:
         self.program, self.factored = program, False
         self._system = QuasiDefinite()
         self._dense = program.cones.sizes[program.cones.kinds == PSD].astype(float)
-        self.small = bool(program.A.nnz + np.sum(self._dense**2) < SMALL)
+        self.small = can_pivot(program, patient)
 
     def affordable(self, budget: Budget) -> bool:
         # A step cannot be interrupted, and takes about a nanosecond for each cubed row of a cone.
@@ -107,6 +109,13 @@ class Newton:
         step = self._system.solve(target)
         ds = np.bincount(T.rows, T.values * step[n + m + T.columns], m)
         return Point(step[:n], ds, -step[n : n + m] / self._balance)
+
+
+def can_pivot(program: Program, patient: bool) -> bool:
+    """Whether a pivoted factorisation is cheap or, for the `patient`, at least bearable."""
+    dense = program.cones.sizes[program.cones.kinds == PSD].astype(float)
+    bearable = patient and program.q.size + 2 * program.b.size < PATIENT
+    return bool(bearable or program.A.nnz + np.sum(dense**2) < SMALL)
 
 
 def balance_of(point: Point) -> float:

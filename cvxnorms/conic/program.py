@@ -64,6 +64,11 @@ def peaks(keys: Indices, values: Array, size: int) -> Array:
     return largest
 
 
+def label_peaks(labels: Indices, values: Array) -> Array:
+    """For each entry, the largest magnitude among those with its label."""
+    return peaks(labels, values, labels.max(initial=0) + 1)[labels]
+
+
 def entry_rows(matrix: sp.csr_array) -> Indices:
     """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

@@ -5,7 +5,9 @@ digits that each correction adds. So the error falls for as long as Newton's mat
 right, however small a row is beside the others.
 """
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +17,15 @@ from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
 from cvxnorms.conic.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
-from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, complementary
+from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of
 from cvxnorms.conic.program import Point, Program, peak
 from cvxnorms.conic.units import Scaled
 from cvxnorms.inputs import Array
 from cvxnorms.tolerances import NOISE
 
-STEPS = 5
+STEPS = 8
+# A step of more than this share of x is no correction.
+LONGEST = 1e-3
 
 
 class Judged(NamedTuple):
@@ -39,14 +43,14 @@ def refine(scaled: Scaled, newton: Newton, start: Point, budget: Budget, tol: fl
         found = Judged(point, low, judge(scaled.original, point, low))
         if found.verdict.error <= tol:
             return found
-        if best is None or _rank(found.verdict) < _rank(best.verdict):
+        if best is None or _rank(found.verdict) <= _rank(best.verdict):
             best = found
     assert best is not None
     return best
 
 
-def _rank(verdict: Verdict) -> tuple[float, float]:
-    return verdict.error, verdict.residual
+def _rank(verdict: Verdict) -> tuple[float, int, float]:
+    return verdict.error, math.isinf(verdict.lower) + math.isinf(verdict.upper), verdict.residual
 
 
 def _candidates(
@@ -54,43 +58,35 @@ def _candidates(
 ) -> Iterator[tuple[Point, Point | None]]:
     if newton.program.q.size and newton.affordable(budget):
         # The polish's last factors come first, since they are free.
-        dampings = [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.small
-        for damping in dampings:
-            try:
+        for damping in [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.small:
+            with suppress(RuntimeError, FloatingPointError):  # a zero pivot, or an overflow
                 if damping:
                     newton.factor(start, damping, pivoted=damping < UNPIVOTED)
                 yield from _corrected(scaled, newton, start)
-            except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
-                pass
             if not budget.remaining:
                 break
-    yield _without_noise(scaled, scaled.leave(start), None, NOISE * peak(start.x), NOISE * peak(start.z))
+    yield _onto_cones(scaled, scaled.leave(start)), None
 
 
-def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[Point, Point | None]]:
+def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[Point, Point]]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
-    program = scaled.original
+    program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
-    low = Point(*map(np.zeros_like, point))
+    low, size, last = Point(*map(np.zeros_like, point)), max(peak(start.x), 1e-2), math.inf
     active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
     for _ in range(STEPS):
         primal = constraint_rows(program, point, low).values - point.s - low.s
         dual = stationarity_rows(program, point, low).values
-        step = scaled.leave(newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual)))
-        step = step._replace(z=step.z * active)
+        step = newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual))
+        length = max(peak(step.x), peak(step.s), balance * peak(step.z))
+        step = scaled.leave(step._replace(z=step.z * active))
         point, low = (Point(*part) for part in zip(*map(_add, point, low, step), strict=True))
         # A step is wrong by less than its own length, so that much may be all there is of an entry.
-        (x, _, z), (dx, ds, dz) = _entered(scaled, point), _entered(scaled, step)
-        size = max(peak(x), 1e-2)
-        balance = size / max(peak(z), 1e-10)
-        length = max(peak(dx), peak(ds), balance * peak(dz))
-        yield _without_noise(scaled, point, low, max(length, NOISE * size), max(length / balance, NOISE * peak(z)))
-        if length < NOISE * size:
-            yield _without_noise(scaled, point, low, length, length / balance)
-
-
-def _entered(scaled: Scaled, point: Point) -> Point:
-    return Point(point.x / scaled.columns, point.s * scaled.rows, point.z / scaled.rows * scaled.weight)
+        for noise in sorted({NOISE * size, min(length, NOISE * size)}, reverse=True):
+            yield _without_noise(scaled, point, low, noise, noise / balance)
+        if length > min(last / 2, LONGEST * size):
+            return
+        last = length
 
 
 def _add(high: Array, low: Array, step: Array) -> tuple[Array, Array]:
@@ -105,8 +101,8 @@ def _without_noise(
     scaled: Scaled, point: Point, low: Point | None, primal: float, dual: float
 ) -> tuple[Point, Point | None]:
     """With exact zeros for the entries below these sizes in scaled units."""
-    limits = primal, primal, dual
-    kept = [np.abs(v) > limit for v, limit in zip(_entered(scaled, point), limits, strict=True)]
+    limits = primal * scaled.reach, primal / scaled.rows, dual * scaled.rows / scaled.weight
+    kept = [np.abs(v) > limit for v, limit in zip(point, limits, strict=True)]
     clean = _onto_cones(scaled, Point(*(np.where(k, v, 0.0) for k, v in zip(kept, point, strict=True))))
     clean = clean._replace(x=_substituted(scaled, clean, primal))
     return clean, low and Point(*(v * (a == b) for v, a, b in zip(low, clean, point, strict=True)))
@@ -119,7 +115,7 @@ def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
     alone = (np.diff(A.indptr) == 1) & (program.b == 0) & (program.cones.row_kinds > NONNEG)
     rows = np.flatnonzero(alone & (point.s != 0))
     columns, values = A.indices[A.indptr[rows]], point.s[rows] / A.data[A.indptr[rows]]
-    small = np.abs(values - x[columns]) <= 2 * limit * scaled.columns[columns]
+    small = np.abs(values - x[columns]) <= 2 * limit * scaled.reach[columns]
     small &= np.abs(values - x[columns]) > 4e-16 * np.abs(values)
     x[columns[small]] = values[small]
     return x

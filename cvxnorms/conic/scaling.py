@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
 from cvxnorms.conic.cones import NONNEG, ROTATED
-from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks
+from cvxnorms.conic.program import Point, Program, entry_rows, label_peaks, peak, peaks
 from cvxnorms.conic.units import Scaled, admissible, in_units
 from cvxnorms.inputs import Array, Indices
+from cvxnorms.tolerances import NOISE
 
 FACTOR, COFACTOR, PLAIN = range(3)
 # Whitening takes a dense QR factorisation, of at most this many columns and entries.
@@ -47,8 +48,7 @@ def as_given(program: Program) -> Scaled:
 def fit_to_entries(last: Scaled, guess: Point) -> Scaled:
     """Units in which each entry of x is near 1. They bring out what is tiny but not 0."""
     program, x = last.original, np.abs(guess.x) / last.columns
-    labels = program.column_labels
-    typical = peaks(labels, x, labels.max(initial=0) + 1)[labels]
+    typical = label_peaks(program.column_labels, x)
     columns = last.columns * np.maximum(np.maximum(x, 1e-6 * typical), 1e-9 * (peak(x) or 1))
     return _weighted(program, _rows_for(program, columns, last.rows), columns, guess)
 
@@ -58,29 +58,58 @@ def fit_to_objective(last: Scaled, guess: Point) -> Scaled:
 
     It tames costs that are huge but not paid, as with weights many decades apart.
     """
-    program = in_units(last.original, last.rows, last.columns)
-    x, z, A = np.abs(guess.x) / last.columns, np.abs(guess.z) / last.rows, program.A
-    objective = x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
+    program, x, z, objective = _magnitudes(last, guess)
     rows = np.maximum(program.cones.largest(z) / objective, 1 / max(peak(x), 1))
     columns = _columns_for(program, rows, objective)
-    sizes = program.cones.largest(np.maximum(peaks(entry_rows(A), A.data * columns[A.indices], z.size), np.abs(program.b)))
+    sizes = program.cones.largest(_largest_terms(program, columns))
     rows = np.maximum(rows, 1 / np.where(sizes, sizes, 1))
     return _weighted(last.original, last.rows * rows, last.columns * columns, guess)
+
+
+def fit_to_duals(last: Scaled, guess: Point) -> Scaled:
+    """Units in which each constraint's terms are as large as its duals.
+
+    A part of the problem that adds little to the objective is then small in both, as `zoom` needs.
+    """
+    program, x, z, objective = _magnitudes(last, guess)
+    prices, sizes = _prices_and_sizes(program, x, z / objective)
+    rows = np.sqrt(np.maximum(prices * sizes, NOISE**2)) / sizes
+    columns = _columns_for(program, rows, objective)
+    return Scaled(last.original, last.rows * rows, last.columns * columns, 1 / objective)
 
 
 def whiten(last: Scaled, guess: Point) -> Scaled:
     """Variables in which the dense columns are orthonormal, with each row at the price of its
     constraint. A flat valley of the objective, which no scaling can mend, becomes round."""
-    program = in_units(last.original, last.rows, last.columns)
-    x, z, labels = np.abs(guess.x) / last.columns, np.abs(guess.z) / last.rows, program.row_labels
-    objective = x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
-    prices = peaks(labels, z, labels.max(initial=0) + 1)[labels] / objective
-    sizes = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
-    sizes = peaks(labels, sizes, labels.max(initial=0) + 1)[labels]
-    rows = np.maximum(prices, 1e-3 / np.where(sizes, sizes, 1))
+    program, x, z, objective = _magnitudes(last, guess)
+    prices, sizes = _prices_and_sizes(program, x, z / objective)
+    # The last units may have spread a constraint's rows apart, and their duals with them.
+    given = label_peaks(program.row_labels, guess.z) / last.rows / objective
+    rows = np.maximum(np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes))
     rows, columns = last.rows * rows, last.columns * _columns_for(program, rows, objective)
     basis = _orthonormalising(Scaled(last.original, rows, columns, 1 / objective).program)
     return Scaled(last.original, rows, columns, 1 / objective, basis)
+
+
+def _magnitudes(last: Scaled, guess: Point) -> tuple[Program, Array, Array, float]:
+    """The program, |x| and |z| in the last units of rows and columns; and the objective's terms."""
+    program = in_units(last.original, last.rows, last.columns)
+    x, z = np.abs(guess.x) / last.columns, np.abs(guess.z) / last.rows
+    return program, x, z, x @ (program.magnitudes[0] @ x + np.abs(program.q)) or 1
+
+
+def _prices_and_sizes(program: Program, x: Array, z: Array) -> tuple[Array, Array]:
+    """For each row, the largest dual and the largest terms in its constraint."""
+    sizes = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
+    sizes = label_peaks(program.row_labels, sizes)
+    return label_peaks(program.row_labels, z), np.where(sizes, sizes, 1)
+
+
+def _largest_terms(program: Program, columns: Array) -> Array:
+    """Of each row, for variables of these sizes."""
+    A = program.A
+    terms = peaks(entry_rows(A), A.data * columns[A.indices], A.shape[0])
+    return np.maximum(terms, np.abs(program.b))
 
 
 def _orthonormalising(program: Program) -> sp.csr_array | None:
@@ -115,9 +144,7 @@ def _weighted(program: Program, rows: Array, columns: Array, guess: Point | None
 
 def _rows_for(program: Program, columns: Array, otherwise: Array) -> Array:
     """Multipliers that bring each row's largest term near 1, for variables of these sizes."""
-    A = program.A
-    terms = peaks(entry_rows(A), A.data * columns[A.indices], A.shape[0])
-    terms = np.maximum(terms, np.abs(program.b))
+    terms = _largest_terms(program, columns)
     scaled = program.cones.largest(terms * otherwise)
     return admissible(program.cones, np.where(terms, terms, np.where(scaled, scaled, 1) / otherwise))
 
@@ -198,7 +225,7 @@ def _even_out(program: Program, rows: Array, columns: Array) -> tuple[Array, Arr
     # A variable with curvature takes its unit from that alone.
     curvature, labels = program.P.diagonal(), program.column_labels
     flat = curvature <= 0
-    steepest = peaks(labels, curvature, labels.max(initial=0) + 1)[labels]
+    steepest = label_peaks(labels, curvature)
     columns = columns * np.sqrt(np.where(flat, 1, steepest / np.where(flat, 1, curvature)))
     for _ in range(8):
         entries = magnitudes * rows[at] * columns[A.indices]

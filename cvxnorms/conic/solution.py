@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cvxnorms.checks.optimality import Verdict
 from cvxnorms.conic.estimates import Estimate
 from cvxnorms.conic.program import Point
+from cvxnorms.inputs import Array
 
 OPTIMAL, INFEASIBLE, UNBOUNDED = "optimal", "infeasible", "unbounded"
 # A point that misses its constraints by more than this, in scaled units, is no answer.
@@ -38,6 +39,7 @@ class Solution(NamedTuple):
     estimate: Estimate
     verdict: Verdict
     polished: bool = False
+    feasible: Array | None = None  # the x that proves the upper bound, if it is not the point's
 
     @property
     def usable(self) -> bool:
@@ -59,28 +61,29 @@ class Solution(NamedTuple):
             return ranks[0] < ranks[1]
         if not (goal.judged and self.usable):
             return self.estimate.error < other.estimate.error
-        if self._ceiling < other._floor or other._ceiling < self._floor:
-            return self._ceiling < other._ceiling
-        return self._doubt < other._doubt
+        if self._undercuts(other) or other._undercuts(self):
+            return self._undercuts(other)
+        return self._doubt(goal) < other._doubt(goal)
 
-    def with_dual_of(self, other: "Solution") -> "Solution":
-        """This primal point, with the other's dual point and lower bound."""
-        lower = min(other.verdict.lower, self.verdict.value)
-        verdict = self.verdict._replace(lower=lower, curvature=other.verdict.curvature)
-        if other.verdict.residual > verdict.residual:
-            verdict = verdict._replace(residual=other.verdict.residual)
-        return self._replace(point=self.point._replace(z=other.point.z), verdict=verdict)
+    def with_bounds(self, below: "Solution", above: "Solution") -> "Solution":
+        """This point, with the bounds that two others prove where they are tighter."""
+        merged, verdict = self, self.verdict
+        if below.verdict.lower > verdict.lower:
+            lower = min(below.verdict.lower, verdict.value)
+            verdict = verdict._replace(lower=lower, curvature=below.verdict.curvature)
+            merged = merged._replace(point=self.point._replace(z=below.point.z))
+        if above.verdict.upper < verdict.upper:
+            verdict = verdict._replace(upper=max(above.verdict.upper, verdict.value))
+            merged = merged._replace(feasible=above.point.x)
+        return merged._replace(verdict=verdict)
 
-    @property
-    def _ceiling(self) -> float:
-        return min(self.verdict.upper, self.estimate.value + self.estimate.error_bound)
+    def _undercuts(self, other: "Solution") -> bool:
+        """Whether it is lower in the first six digits, and not by being less feasible."""
+        ours, theirs = self.estimate, other.estimate
+        lower = ours.value < theirs.value - USABLE * theirs.magnitude
+        if other.verdict.upper < math.inf:
+            return lower and (self.verdict.upper < math.inf or ours.value + ours.error_bound < theirs.value)
+        return lower and (self.verdict.upper < math.inf or ours.infeasibility <= theirs.infeasibility)
 
-    @property
-    def _floor(self) -> float:
-        """Values that agree to six digits count as equal."""
-        return self.estimate.value - USABLE * self.estimate.magnitude
-
-    @property
-    def _doubt(self) -> tuple[float, bool, bool, float]:
-        verdict = self.verdict
-        return verdict.error, verdict.upper == math.inf, verdict.lower == -math.inf, self.estimate.error
+    def _doubt(self, goal: Goal) -> tuple[bool, bool, float]:
+        return self.verdict.residual > goal.tol, self.verdict.upper == math.inf, self.estimate.error

@@ -6,6 +6,7 @@ turned into plain second-order cones here, once their two factors have a unit ea
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,6 +42,11 @@ class Scaled:
             cones = replace(cones, kinds=np.where(cones.kinds == ROTATED, SOC, cones.kinds))
         b, offset = _times(self._mix, scaled.b), scaled.offset * weight
         self.program = replace(scaled, P=P, q=q, offset=offset, A=A, b=b, cones=cones)
+
+    @cached_property
+    def reach(self) -> Array:
+        """How far each entry of x can move when the new variables move by 1."""
+        return self.columns if self._basis is None else self.columns * abs(self._basis).sum(axis=1)
 
     @property
     def finite(self) -> bool:

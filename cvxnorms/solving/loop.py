@@ -195,8 +195,10 @@ class _Loop:
     def _price(
         self, solution: Solution, margin: float, prove: bool
     ) -> tuple[list[Reading], list[Chosen | None]]:
-        readings = read(self.outer, self.terms, solution.point, solution.status != OPTIMAL)
-        pairs = zip(self.terms, readings, strict=True)
+        readings = priced = read(self.outer, self.terms, solution.point, solution.status != OPTIMAL)
+        if solution.feasible is not None:  # the blocks of a dual norm must hold at that point
+            priced = read(self.outer, self.terms, solution.point._replace(x=solution.feasible), False)
+        pairs = zip(self.terms, priced, strict=True)
         new = [term.price(reading, margin, self.budget, prove) for term, reading in pairs]
         usable = ROUGHLY_USABLE if self.rough else USABLE
         if solution.status == OPTIMAL and (solution.estimate.error <= usable or (self.judged and margin != ROUGH_MARGIN or solution.polished)):

@@ -4,7 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxnorms.conic.certify import SOLVERS
+from cvxnorms.conic.attempts import SOLVERS
 from cvxnorms.solving.solve import solve
 
 OPTIONS = "tol", "time_limit", "progress"
