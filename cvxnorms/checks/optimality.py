@@ -70,10 +70,12 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
 
     # Each miss that is forgiven is still charged, at the price that the point puts on it.
     lower, upper = -math.inf, math.inf
-    if in_cones(program.cones, primal.values, primal_allowed):
+    feasible = in_cones(program.cones, primal.values, primal_allowed)
+    if feasible:
         upper = value + np.abs(z) @ np.minimum(missed, primal_allowed)
         upper += ROUNDING * (own_terms + np.abs(z) @ np.abs(s))
-    if np.all(np.abs(dual.values) <= dual_allowed) and in_dual_cones(program.cones, z):
+    priced = in_dual_cones(program.cones, z)
+    if priced and np.all(np.abs(dual.values) <= dual_allowed):
         lower = value - z @ primal.values - np.abs(x) @ np.abs(dual.values)
         lower -= ROUNDING * (own_terms + np.abs(z) @ np.abs(primal.values))
 
@@ -83,6 +85,8 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
         _beyond(np.abs(dual.values), dual_allowed, dual.terms),
         _misalignment(program, point, primal_allowed),
     )
+    if not (priced and (feasible or in_cones(program.cones, s, primal_allowed))):
+        residual = math.inf
     terms = np.abs(x) @ doubled_slope.terms + np.abs(z) @ np.abs(program.b)
     magnitude = max(abs(value), CANCELLATION * terms)
     curvature = x @ (doubled_slope.values - 2 * program.q)

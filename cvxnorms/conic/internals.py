@@ -9,7 +9,7 @@ try:
     from cvxpy.atoms import EXP_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
     from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
-    from cvxpy.atoms.quad_form import QuadForm
+    from cvxpy.atoms.quad_form import QuadForm, decomp_quad
     from cvxpy.atoms.suppfunc import SuppFuncAtom
     from cvxpy.constraints.psd import SvecPSD
     from cvxpy.problems.problem import SolverStats
@@ -84,6 +84,7 @@ __all__ = [
     "TriangleKind",
     "canonicalize_tree",
     "clear_solution",
+    "decomp_quad",
     "nsd_wrap",
     "perspective_canon",
     "set_solution",

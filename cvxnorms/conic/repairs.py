@@ -1,5 +1,6 @@
 """Equal expressions in place of those that CVXPY compiles wrongly, or not at all."""
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -7,9 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.conic import internals
-from cvxnorms.conic.atom import check_perspective
+from cvxnorms.conic.atom import canonical, check_perspective, register, shaped
+from cvxnorms.conic.cones import SOC
+from cvxnorms.conic.form import Model
 from cvxnorms.conic.trees import rewritten
 from cvxnorms.inputs import Shape
+from cvxnorms.tolerances import ROUNDING
 
 # A matrix that is semidefinite but for single-precision rounding is definite after this shift,
 # relative to its largest entry.
@@ -23,7 +27,8 @@ def repaired(root: Any) -> Any:
 
 def _repair(node: Any, _: Any) -> Any:
     if isinstance(node, internals.QuadForm):
-        return _symmetric_quad_form(node)
+        node = _symmetric_quad_form(node)
+        return node if any(arg.is_complex() for arg in node.args) else _WholeQuadForm(*node.args)
     if isinstance(node, internals.Perspective):
         return _perspective(node)
     if isinstance(node, internals.SuppFuncAtom):
@@ -48,6 +53,27 @@ def _symmetric_quad_form(node: Any) -> cp.Expression:
         )
     # The wrapper keeps the sign of the entries, which the DCP rules read.
     return cp.quad_form(x, cp.psd_wrap(Q) if sign > 0 else internals.nsd_wrap(Q))
+
+
+class _WholeQuadForm(internals.QuadForm):
+    """In a constraint, CVXPY would drop the pivots of Q that are below 2e-10 of the largest."""
+
+    def squares(self, args: list[cp.Expression], solver_context: Any = None, **_: Any) -> Model:
+        sign = 1 if self.is_atom_convex() else -1
+        Q = sign * self.args[1].value
+        roots = np.sqrt(np.abs(Q.diagonal()))
+        inverse = sp.diags_array(1 / np.where(roots, roots, np.inf))
+        with warnings.catch_warnings(action="ignore"):  # of pivots that rounding made negative
+            scale, factor, _ = internals.decomp_quad(inverse @ Q @ inverse, cond=ROUNDING)
+        if not factor.size:
+            return cp.Constant(0.0), []
+        image = (sp.diags_array(roots) @ factor).T @ cp.vec(args[0], order="F")
+        value, constraints = canonical((cp.sum_squares(image), []), solver_context)
+        return shaped(sign * scale * value, self.shape), constraints
+
+
+register(_WholeQuadForm, _WholeQuadForm.squares, frozenset({SOC}))
+internals.QUAD_CANON_METHODS[_WholeQuadForm] = internals.QUAD_CANON_METHODS[internals.QuadForm]
 
 
 def _is_semidefinite(Q: Any) -> bool:

@@ -137,7 +137,7 @@ class _Loop:
                     return self.outcome.status != OPTIMAL
 
         solution = self.last_solution = better
-        feasible = solution.usable or not self.budget.remaining
+        feasible = solution.usable or self.budget.overtime
         if solution.estimate.error > 1e-3 and not feasible:
             return self._fail()
         margin = min(MARGIN, self.tol / 10) if solution.status == OPTIMAL else RAY_MARGIN

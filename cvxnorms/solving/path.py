@@ -129,7 +129,7 @@ def path(
             solved = _in_parallel(list(compilations), sweep, executor, chunks)
         for value, (compiled, outcome) in zip(values, solved, strict=True):
             parameter.value = value
-            certificates.append(conclude(problem, compiled, outcome))
+            certificates.append(conclude(problem, compiled, outcome, Budget(time_limit)))
             found.append(problem.solution.primal_vars)
             line.show(steps=1)
     traces = tuple(

@@ -13,14 +13,15 @@ from cvxnorms.conic import internals
 from cvxnorms.conic.atom import atoms_in
 from cvxnorms.conic.attempts import SOLVERS
 from cvxnorms.conic.compiling import Compiled
+from cvxnorms.conic.evaluation import objective_if_feasible
 from cvxnorms.conic.program import peak
 from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.conic.trees import identity, nodes
 from cvxnorms.errors import AccuracyError, AccuracyWarning
-from cvxnorms.inputs import as_choice, as_nonnegative
+from cvxnorms.inputs import Array, as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate, Evaluation
 from cvxnorms.solving.curved import minimise_curved
-from cvxnorms.solving.loop import FAILED, USER_LIMIT, Outcome, Round, Settings
+from cvxnorms.solving.loop import FAILED, INACCURATE, USER_LIMIT, Outcome, Round, Settings
 from cvxnorms.solving.progress import Progress
 
 
@@ -71,7 +72,7 @@ def solve(
     with line, cleared_on_failure(problem):
         compiled = Compiled(problem)
         outcome = minimise_curved(compiled.outline, budget, settings._replace(report=report))
-        return conclude(problem, compiled, outcome)
+        return conclude(problem, compiled, outcome, budget)
 
 
 def checked_settings(problem: cp.Problem, tol: float, solver: str | None) -> Settings:
@@ -110,26 +111,29 @@ def cleared_on_failure(problem: cp.Problem) -> Iterator[None]:
         raise
 
 
-def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> Certificate:
+def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: Budget) -> Certificate:
     """Leave the outcome on the problem, and describe it."""
     status, solution, outer = outcome.status, outcome.solution, compiled.outline.program
-    if status == FAILED and solution is None:
+    if status == FAILED and not (solution and solution.usable):
         raise AccuracyError(
-            "No solver reached a point that passes the recheck. The problem may be infeasible, or "
-            "unbounded, by a hair, or have data of very different sizes in one constraint."
+            "No solver found a point that meets the constraints, or a ray that proves there is "
+            "none. The problem may be infeasible, or unbounded, by no more than rounding."
         )
-    status = "optimal_inaccurate" if status == FAILED else status
+    status = INACCURATE if status == FAILED else status
     sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
-    value = sign * float(solution.verdict.value if solution else math.inf)
-    x = z = None
+    seconds = outcome.history[-1].seconds if outcome.history else 0.0
+    value, x, z = solution.verdict.value if solution else math.inf, None, None
     if solution and solution.status != UNBOUNDED:
         z = solution.point.z[: outer.b.size]
         x = solution.point.x[: outer.q.size] if solution.status == OPTIMAL else None
-    compiled.unpack(status, value, x, z, outcome.history[-1].seconds if outcome.history else 0.0)
+    if status in (INACCURATE, USER_LIMIT) and not (solution and solution.polished and outcome.upper < math.inf):
+        value, x = _evaluated(problem, compiled, outcome, budget.encore())
+        z = None if x is None else z
+    compiled.unpack(status, value := sign * value, x, z, seconds)
 
     _, lower, upper, _ = _signed(problem, Round(0, outcome.lower, outcome.upper, 0))
     history = tuple(_signed(problem, entry) for entry in outcome.history)
-    evaluations = () if x is None else tuple(_evaluations(problem, compiled, outcome))
+    evaluations = () if not outcome.readings or x is None else tuple(_evaluations(problem, compiled, outcome))
     residual = float(solution.verdict.residual) if solution else math.inf
     if status not in (OPTIMAL, INFEASIBLE, UNBOUNDED):
         remedy = (
@@ -140,6 +144,31 @@ def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> Certi
     return Certificate(
         status, value, lower, upper, float(outcome.gap), residual, history, evaluations
     )
+
+
+def _evaluated(
+    problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: Budget
+) -> tuple[float, Array | None]:
+    """The value and the point to return, where the judge could say little of the solver's.
+
+    That point may be poor only in the variables that CVXPY added, so the objective is evaluated
+    there too, and at 0 if the point is no answer. `outcome` is brought up to date.
+    """
+    solution, size = outcome.solution, compiled.outline.program.q.size
+    usable = solution is not None and solution.usable
+    points = [solution.point.x[:size]] if solution else []
+    values = []
+    for x in (points := points + [np.zeros(size)] * (not usable)):
+        compiled.unpack(USER_LIMIT, math.nan, x, None, 0.0)
+        values.append(objective_if_feasible(problem, budget))
+    best = int(np.argmin(values))
+    if solution and usable and outcome.upper <= values[best]:
+        return solution.verdict.value, points[0]
+    if not solution or best or values[best] == math.inf:
+        outcome.readings, outcome.excesses = [], []
+    outcome.upper = values[best]
+    outcome.lower = min(outcome.lower, outcome.upper)
+    return values[best], points[best] if values[best] < math.inf else None
 
 
 def _signed(problem: cp.Problem, entry: Round) -> Round:
