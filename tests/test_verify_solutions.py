@@ -11,7 +11,8 @@ from cvxnorms.verify import check_iterates, check_solution, planted
 
 GROUPS = {"a": [0, 1], "b": [2, 3], "c": [4]}
 V = np.array([3, 4, 0.9, 1.2, 0.75])
-BEST, OPTIMUM = np.array([2.4, 3.2, 0.3, 0.4, 0]), 4.5 + 1 + 0.75**2 / 2
+BEST, PENALTY = np.array([2.4, 3.2, 0.3, 0.4, 0]), 4.5
+OPTIMUM = PENALTY + 1 + 0.75**2 / 2
 
 
 def shrunk(v, t):
@@ -35,7 +36,7 @@ def test_the_figures_are_right_at_any_scale(scale):
 
     wrong = check_solution(problem, {x: scale * np.array([2.4, 3.2, 0, 0, 0.1])})
     assert not wrong.ok
-    assert wrong.suboptimality == pytest.approx((0.125 + 0.03) / OPTIMUM)
+    assert wrong.suboptimality == pytest.approx((0.125 + 0.03) / PENALTY)
     assert wrong.distance == pytest.approx(np.sqrt(0.26 / 16.25))
     assert (wrong.kept, wrong.dropped, wrong.penalty_scale) == (("c",), ("b",), None)
     with pytest.raises(AssertionError, match="drops groups that the reference keeps: 'b'"):
@@ -89,7 +90,10 @@ def test_infeasibility_is_seen_however_the_constraint_is_written(how, scale):
     problem = cp.Problem(cp.Minimize(objective), [x >= 0] * (how == "constraint"))
     assert check_solution(problem, {x: scale * np.array([1, -1e-9])}).ok
     report = check_solution(problem, {x: scale * np.array([1, -1e-4])})
-    assert report.suboptimality < 1e-4
+    if how == "gauge":  # it is read at the nearest point of its domain, and is the unit
+        assert report.suboptimality == pytest.approx(1e-4 + 1e-8 / 2)
+    else:
+        assert report.suboptimality < 1e-6
     assert report.infeasibility == pytest.approx(1e-4)
     assert not report.ok
     assert "violates" in report.diagnosis
@@ -132,7 +136,7 @@ def test_an_indicator_is_a_constraint():
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.norm1(x - 1) + 1 + cp.transforms.indicator([x[0] <= x[1]])))
     assert check_solution(problem, {x: [1, 1]}).ok
-    assert check_solution(problem, {x: [1 + 1e-4, 1]}).infeasibility == pytest.approx(1e-4)
+    assert check_solution(problem, {x: [1 + 1e-4, 1]}).infeasibility == pytest.approx(1e-4 / 2)
 
 
 def test_a_point_outside_an_atom_s_domain_or_not_finite_fails():
@@ -154,7 +158,8 @@ def test_an_uncertain_reference_passes_nothing(monkeypatch):
     problem, x = denoising()
     report = check_solution(problem, {x: BEST})
     assert not report.ok
-    assert report.suboptimality == report.uncertainty == pytest.approx(0.01)
+    assert report.undecided
+    assert report.suboptimality == report.uncertainty == pytest.approx(0.01 * OPTIMUM / PENALTY)
     assert "too uncertain" in report.diagnosis
 
 

@@ -1,30 +1,33 @@
 """Why a point is not the optimum: the groups that it gets wrong, or a penalty on another scale."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.transforms import indicator
 
 from cvxnorms.conic.atom import atoms_in
 from cvxnorms.errors import AccuracyError
 from cvxnorms.inputs import Array
-from cvxnorms.verify.reference import Measures, Point, Reference
+from cvxnorms.norms.groups.group import GroupNorm
+from cvxnorms.norms.groups.latent import LatentGroupNorm
+from cvxnorms.verify.evaluation import Point, number
+from cvxnorms.verify.expressions import total
+from cvxnorms.verify.reference import Measures, Reference
 
 Names = tuple[Hashable, ...]
+Grouped = GroupNorm | LatentGroupNorm
 
 
 def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
     """The groups that only the point keeps, and those that only the reference keeps."""
-    atoms = [atom for atom in atoms_in(reference.problem) if hasattr(atom.norm, "groups")]
+    atoms = [atom for atom in atoms_in(reference.problem) if isinstance(atom.norm, Grouped)]
     atoms = list({atom.memo.number: atom for atom in atoms}.values())
     if not atoms:
         return (), ()
 
     def arguments(at: Point) -> list[list[Array]]:
-        reference.load(at)
+        reference.evaluator.load(at)
         return [atom.present_arguments() for atom in atoms]
 
     kept: list[Hashable] = []
@@ -49,19 +52,19 @@ def penalty_scale(
     Such a point minimises the loss among those whose penalty is no larger, and c is the multiplier
     of that constraint. So one solve decides it, with no list of factors to try.
     """
-    problem = reference.problem
-    terms = list(_terms(problem.objective.expr))
+    terms = reference.terms
     penalised = [bool(atoms_in(term)) for term in terms]
     if not any(penalised):  # by custom the loss comes first
-        penalised = [i > 0 and not isinstance(t, indicator) for i, t in enumerate(terms)]
+        nonlinear = [i for i, term in enumerate(terms) if not term.is_affine()]
+        penalised = [i in (nonlinear[1:] or range(1, len(terms))) for i in range(len(terms))]
     if all(penalised) or not any(penalised):
         return None, ""
     loss, penalty = (
-        reference.sign * cp.sum([t for t, p in zip(terms, penalised, strict=True) if p == side])
+        total([t for t, p in zip(terms, penalised, strict=True) if p == side])
         for side in (False, True)
     )
-    reference.load(point)
-    their_loss, their_penalty = np.real(loss.value).item(), np.real(penalty.value).item()
+    reference.evaluator.load(point)
+    their_loss, their_penalty = number(loss), number(penalty)
     if not their_penalty:
         return None, "Its penalty is 0, as if the penalty were multiplied by a large factor."
 
@@ -81,33 +84,22 @@ def penalty_scale(
 
 def _least(reference: Reference, loss: cp.Expression, *limits: cp.Constraint) -> float | None:
     """The least loss under the problem's constraints and these, if it can be certified."""
-    problem = cp.Problem(cp.Minimize(loss), [*reference.problem.constraints, *limits])
-    with suppress(AccuracyError):
-        if (found := reference.solve(problem)).status == cp.OPTIMAL:
-            return found.value
-    return None
+    found = reference.solve(loss, *limits)
+    return found.value if found and found.status == cp.OPTIMAL else None
 
 
-def _group_sizes(norm: Any, x: Array) -> dict[Hashable, float]:
+def _group_sizes(norm: Grouped, x: Array) -> dict[Hashable, float]:
     """The largest entry of each group, or of its piece if the norm splits x into pieces."""
-    if norm._blocks(x.shape) is None:
+    if isinstance(norm, GroupNorm):
         rows, groups = np.abs(x).reshape(len(x), -1).max(axis=1), norm.groups
         sizes = np.zeros(len(groups))
         np.maximum.at(sizes, groups.owner, rows[groups.indices])
         return dict(zip(groups.names, sizes, strict=True))
-    if not len(terms := norm.decompose(x)):
+    terms = norm.decompose(x)
+    if not terms.names:
         return {}
     sizes = terms.weights * abs(terms.atoms.matrix).max(axis=1).toarray().ravel()
     return dict(zip(terms.names, sizes, strict=True))
-
-
-def _terms(expression: cp.Expression) -> Iterator[cp.Expression]:
-    """The summands that depend on a variable."""
-    if isinstance(expression, cp.AddExpression):
-        for argument in expression.args:
-            yield from _terms(argument)
-    elif not expression.is_constant():
-        yield expression
 
 
 def _named(c: float, loss: cp.Expression) -> str:

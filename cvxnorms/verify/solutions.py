@@ -9,8 +9,10 @@ import cvxpy as cp
 import numpy as np
 
 from cvxnorms.inputs import Array, as_nonnegative, same_up_to_ones
+from cvxnorms.verify.evaluation import Point
+from cvxnorms.verify.expressions import dense
 from cvxnorms.verify.hints import Names, penalty_scale, wrong_groups
-from cvxnorms.verify.reference import Measures, Point, Reference, borrowed, dense
+from cvxnorms.verify.reference import Measures, Reference, borrowed
 from cvxnorms.verify.verdict import Verdict
 
 # No solve pins its minimiser down more closely than this, whatever its gap.
@@ -24,21 +26,26 @@ class SolutionReport(Verdict):
     Attributes
     ----------
     suboptimality : float
-        |value − optimum| relative to the optimum, or to the objective at 0 if the optimum is 0.
-        It is never below `uncertainty`.
+        The most that |value − optimum| can be, relative to the penalty at the optimum. With no
+        penalty, it is relative to what the optimum gains on the null model, or to the loss if that
+        is less. No constant in the objective changes it, and it is never below `uncertainty`.
     infeasibility : float
-        The largest violation of a constraint, an attribute or a domain, relative to its two sides.
+        The most that a constraint, an attribute or a domain can be violated by, each row relative
+        to its own terms.
     distance : float
         From the reference's minimiser, relative to the length of that one unless it is 0. It has
         no say in `ok`, since there may be other minimisers.
     uncertainty : float
-        How well the reference knows the optimum, in the unit of `suboptimality`.
+        How well value − optimum is known, in the unit of `suboptimality`. It may be infinite.
     value, optimum : float
     kept, dropped : tuple
         The names of the groups that only the point keeps, and that only the reference keeps.
     penalty_scale : float or None
         The factor on the penalty that would make a failed point optimal, if there is one.
     diagnosis : str
+    undecided : bool
+        Whether the bounds show neither that the point is optimal nor that it is not. It is then
+        not `ok`.
     """
 
     suboptimality: float
@@ -52,6 +59,7 @@ class SolutionReport(Verdict):
     dropped: Names = ()
     penalty_scale: float | None = None
     diagnosis: str = ""
+    undecided: bool = False
 
     @property
     def ok(self) -> bool:
@@ -59,8 +67,9 @@ class SolutionReport(Verdict):
 
     def __repr__(self) -> str:
         digits = int(np.clip(-math.log10(self.uncertainty), 2, 12))
+        verdict = "optimal" if self.ok else "NOT shown optimal"
         lines = [
-            f"The point is {'optimal' if self.ok else 'NOT shown optimal'} to {self.tol:g}",
+            f"{'Undecided: the' if self.undecided else 'The'} point is {verdict} to {self.tol:g}",
             f"  value          {self.value:.{digits}g}, against {self.optimum:.{digits}g}",
             f"  suboptimality  {_figure(self.suboptimality, self.uncertainty)}"
             f" (the reference is good to {self.uncertainty:.0e})",
@@ -107,7 +116,7 @@ class IteratesReport(Verdict):
             "sublinear": f"the error falls like 1/k^{self.order:.2g}",
             "stalled": "the error has stalled",
             "diverging": "the error grows",
-            "unknown": "too few to show a rate",
+            "unknown": "too few, or too uncertain, to show a rate",
         }[self.regime]
         return f"{len(self.distance)} iterates: {trend}. At the last:\n{self.last!r}"
 
@@ -130,7 +139,7 @@ def check_solution(
     tol : float
         The relative suboptimality and infeasibility allowed.
     time_limit : float, optional
-        Seconds for each reference solve: one, and up to two more to explain a failure.
+        Seconds for each reference solve: one or two, and up to two more to explain a failure.
 
     Examples
     --------
@@ -154,7 +163,7 @@ def check_solution(
     arrays = [_as_value(variable, value, "solution") for variable, value in solution.items()]
     point = [arrays[i] for i in order]
     with borrowed(problem) as twin:
-        reference = Reference(twin, tol, time_limit)
+        reference = Reference(twin, point, tol, time_limit)
         return _report(reference, point, reference.measure(point))
 
 
@@ -199,37 +208,45 @@ def check_iterates(
         raise ValueError("iterates must hold at least one iterate, got none.")
 
     with borrowed(problem) as twin:
-        reference = Reference(twin, tol, time_limit)
+        reference = Reference(twin, points[-1], tol, time_limit)
         measures = [reference.measure(point) for point in points]
         last = _report(reference, points[-1], measures[-1])
-    gaps, violations, distances, doubts = np.array([m[1:5] for m in measures]).T
+    figures = [(m.suboptimality, m.infeasibility, m.distance, m.uncertainty) for m in measures]
+    gaps, violations, distances, doubts = np.array(figures).T
     trend = _trend(np.maximum(gaps, violations), doubts)
+    if math.isinf(last.uncertainty) or (last.undecided and math.isinf(last.infeasibility)):
+        trend = math.nan, math.nan, "unknown"
     return IteratesReport(gaps, violations, distances, last.uncertainty, *trend, last)
 
 
 def _report(reference: Reference, point: Point, measures: Measures) -> SolutionReport:
-    value, gap, infeasibility, distance, uncertainty, violated = measures
-    optimum, tol = reference.certificate.value, reference.tol
+    value, (low, high), _, distance, uncertainty, violated = measures
+    gap, infeasibility, tol = measures.suboptimality, measures.infeasibility, reference.tol
     kept, dropped = wrong_groups(reference, point) if math.isfinite(gap) else ((), ())
     scale, sentences = None, []
     if violated:
         sentences.append(f"It violates {violated[:200]}.")
-    if not math.isfinite(value):
+    if math.isinf(low) and low == high:
         sentences.append("The point or the objective there is not finite.")
-    elif gap > tol and gap <= 2 * uncertainty:
-        sentences.append("The reference is too uncertain to decide. Raise tol or time_limit.")
-    elif gap > tol and reference.sign * (value - optimum) < 0:
+    elif high < -tol:
         sentences.append("It beats the optimum, which only an infeasible point can do.")
-    elif gap > tol and not violated:
+    elif low > tol and infeasibility <= tol and math.isfinite(gap):
         scale, sentence = penalty_scale(reference, point, measures)
         sentences.append(sentence)
+    elif low > tol and math.isinf(gap):
+        sentences.append(f"Its suboptimality is at least {low:.1e}.")
+    failed = bool(violated) or low > tol or high < -tol
+    if undecided := not failed and max(gap, infeasibility) > tol:
+        what = "whether it is feasible" if infeasibility > tol else "how near the optimum it is"
+        sentences.append(f"The bounds are too uncertain to decide {what}. Raise tol or time_limit.")
     for names, verb, other in ((kept, "keeps", "drops"), (dropped, "drops", "keeps")):
         if names:
             more = f" and {len(names) - 10} more" * (len(names) > 10)
             listed = ", ".join(map(repr, names[:10])) + more
             sentences.append(f"It {verb} groups that the reference {other}: {listed}.")
-    figures = gap, infeasibility, distance, uncertainty, value, optimum, tol
-    return SolutionReport(*figures, kept, dropped, scale, " ".join(filter(None, sentences)))
+    figures = gap, infeasibility, distance, uncertainty, value, reference.optimum, tol
+    diagnosis = " ".join(filter(None, sentences))
+    return SolutionReport(*figures, kept, dropped, scale, diagnosis, undecided)
 
 
 def _trend(errors: Array, uncertainties: Array) -> tuple[float, float, str]:
@@ -300,4 +317,6 @@ def _as_value(variable: cp.Variable, value: Any, name: str) -> Any:
 
 
 def _figure(value: float, floor: float) -> str:
+    if math.isinf(floor):
+        return "unknown"
     return f"{value:.1e}" if value > floor else f"at most {floor:.0e}"
