@@ -11,7 +11,7 @@ import cvxnorms as cn
 from benchmarks import models, rivals
 from benchmarks.problems import Penalty, overlapping, ragged_partition, sparse_atom
 from benchmarks.timing import Side
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 Rng = np.random.Generator
 

@@ -11,7 +11,7 @@ from benchmarks import models
 from benchmarks.problems import Penalty, atom, least_squares, overlapping, plain
 from benchmarks.tables import Comparison, Duels, Run, Target, race
 from benchmarks.timing import Side, measure
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 
 TEXT = """\
 Each problem is denoising, with Clarabel. The Ω_K rows include the solve, and couple all pairs of

@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 Model = tuple[cp.Expression, list[cp.Constraint]]
 

@@ -14,7 +14,7 @@ import cvxnorms as cn
 from benchmarks.problems import atom, certified, least_squares
 from benchmarks.tables import Comparison, Duels, Run, Target
 from benchmarks.timing import Answer, Side, measure
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 
 GAP = 1e-8
 MISSING = "p53 is skipped: set CVXNORMS_DATA to the folder that holds p53/."

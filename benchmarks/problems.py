@@ -9,7 +9,7 @@ import numpy as np
 import cvxnorms as cn
 from benchmarks.models import Model
 from benchmarks.timing import Answer, clock
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 Penalty = Callable[[cp.Expression], Model]
 

@@ -11,7 +11,7 @@ from benchmarks import models, rivals
 from benchmarks.problems import least_squares, overlapping, plain, ragged_partition
 from benchmarks.tables import Comparison, Duels, Run, Target, race
 from benchmarks.timing import Side, measure
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 TEXT = """\
 Every operator is built before the clock starts. The closed forms must agree to 1e-9. The Ω_K prox

@@ -13,7 +13,7 @@ from benchmarks import models, p53
 from benchmarks.problems import Penalty, atom, certified, least_squares, plain, sparse_atom
 from benchmarks.tables import Comparison, Duels, Run, Table, Target, megabytes, time_of
 from benchmarks.timing import Answer, Side, Timing, measure
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 
 TEXT = """\
 End to end, with Clarabel for the hand-written models. The regressions are at λ_max/2. Denoising is

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks.timing import Side
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 
 def copt(name: str, arguments: tuple[Any, ...], v: Array, t: float) -> Side:

@@ -15,7 +15,7 @@ from benchmarks.models import Model
 from benchmarks.problems import Penalty, certified, least_squares, plain
 from benchmarks.tables import Comparison, Run, Table, Target, megabytes, time_of
 from benchmarks.timing import Answer, Side, Timing, measure
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 
 LIMIT, PATIENCE = 4.0, 0.12
 SAMPLES = 40

@@ -21,7 +21,7 @@ from cvxnorms.norms.groups.group import GroupNorm, group_norm
 from cvxnorms.norms.groups.k_support import KSupportNorm, k_support_norm
 from cvxnorms.norms.groups.latent import LatentGroupNorm, latent_group_norm
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY)
+from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path, path
 from cvxnorms.solving.solve import solve

@@ -44,7 +44,7 @@ class Budget:
         """Whether the user's limit has passed."""
         return self.elapsed > self._limit
 
-    def encore(self) -> "Budget":
+    def grace_period(self) -> "Budget":
         """A fifth of the limit again, to make the bounds of an unfinished search worth having."""
         return Budget(self._search_limit / 5, self._heartbeat)
 

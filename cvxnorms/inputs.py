@@ -10,9 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Shape = tuple[int, ...]
+from cvxnorms.arrays import Array, Shape
 
 T = TypeVar("T")
 

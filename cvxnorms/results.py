@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape
 
 # Terms below this share of the total are rounding, not structure.
 NEGLIGIBLE = 1e-12

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cvxnorms as cn
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import PSD
+from cvxnorms.cones import PSD
 from cvxnorms.norms.columns import frames, orthogonality, subsets
 
 ATOMIC = cn.OrthogonalAtomicNorm()

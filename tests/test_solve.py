@@ -16,7 +16,8 @@ from cases import CASES, CASES_AND_DUALS
 
 import cvxnorms as cn
 from cvxnorms import budget
-from cvxnorms.conic import certify
+from cvxnorms.conic import attempts
+from cvxnorms.program import Point
 from cvxnorms.solving import progress
 
 CHAIN = cn.Groups.windows(60, 3, 2)
@@ -291,9 +292,9 @@ def test_a_value_that_cannot_be_certified_carries_its_bounds(monkeypatch):
 def test_a_lying_solver_is_caught(monkeypatch):
     def lie(program, *_):
         ones = np.ones(program.b.size)
-        return cp.INFEASIBLE, certify.Point(np.ones(program.q.size), ones, ones)
+        return cp.INFEASIBLE, Point(np.ones(program.q.size), ones, ones)
 
-    monkeypatch.setattr(certify, "run_clarabel", lie)
+    monkeypatch.setattr(attempts, "run_clarabel", lie)
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [3, 4]) / 2 + cp.norm(x)))
     assert cn.solve(problem).value == pytest.approx(4.5, rel=1e-12)

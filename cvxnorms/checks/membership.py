@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import rel_entr
 
-from cvxnorms.conic.cones import (
+from cvxnorms.arrays import Array
+from cvxnorms.cones import (
     EXP,
     NONNEG,
     POWER,
@@ -16,11 +17,11 @@ from cvxnorms.conic.cones import (
     triangle,
     unpack,
 )
-from cvxnorms.inputs import Array
 from cvxnorms.tolerances import ROUNDING
 
 _SMALLEST = np.finfo(float).tiny
 import os
+
 PSD_FLOOR = float(os.environ.get("PSD_FLOOR", 1e-15))
 
 
@@ -67,7 +68,10 @@ def in_cones(cones: Cones, v: Array, allowed: Array) -> bool:
         holds += [raised[y] >= 0, raised[z] >= 0]
     for rows in cones.batches(POWER):
         (x, y, z), alpha = rows.T, cones.exponents[cones.kinds == POWER]
-        holds += [shrunk[z] <= raised[x] ** alpha * raised[y] ** (1 - alpha), raised[rows[:, :2]] >= 0]
+        holds += [
+            shrunk[z] <= raised[x] ** alpha * raised[y] ** (1 - alpha),
+            raised[rows[:, :2]] >= 0,
+        ]
     return all(part.all() for part in holds)
 
 
@@ -91,7 +95,9 @@ def _semidefinite(packed: Array, allowed: Array, diagonal: Array) -> Array:
     # Beside a diagonal entry that is all rounding, an entry that is all rounding counts as 0.
     lost = packed[:, diagonal] <= allowed[:, diagonal]
     matrices = unpack(packed)
-    matrices[(lost[:, :, None] | lost[:, None]) & unpack(np.abs(packed) - allowed <= 0).astype(bool)] = 0
+    matrices[
+        (lost[:, :, None] | lost[:, None]) & unpack(np.abs(packed) - allowed <= 0).astype(bool)
+    ] = 0
     roots = np.sqrt(heights + _SMALLEST)
     scaled = (matrices / roots[:, :, None] / roots[:, None]).clip(-2, 2)
     own = np.arange(roots.shape[1])

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array, entry_rows, inf_norm, inf_norm_by_label
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
 from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
-from cvxnorms.conic.cones import NONNEG, ZERO
-from cvxnorms.conic.program import Point, Program, entry_rows, label_peaks, peak
-from cvxnorms.inputs import Array
+from cvxnorms.cones import NONNEG, ZERO
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 # A gap is relative to the value, or to this share of the value's terms if they cancel to less.
@@ -56,7 +56,10 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     """`low` may hold further digits of the point, which narrow the bounds where terms cancel."""
     x, s, z = point
     primal, dual = constraint_rows(program, point, low), stationarity_rows(program, point, low)
-    primal_allowed, dual_allowed = primal_allowance(program, primal), dual_allowance(program, z, dual)
+    primal_allowed, dual_allowed = (
+        primal_allowance(program, primal),
+        dual_allowance(program, z, dual),
+    )
     missed = np.abs(primal.values - s)
 
     P = program.P
@@ -100,7 +103,7 @@ def primal_allowance(program: Program, rows: Sums) -> Array:
     0.3 − 0.1 − 0.2 does. The other rows' constants are no such terms: 1e20 may stand for infinity.
     """
     constants = np.abs(program.b)
-    whole = label_peaks(program.row_labels, rows.terms - constants)
+    whole = inf_norm_by_label(program.row_labels, rows.terms - constants)
     noise = constants * (constants <= SUM_ROUNDING * whole)
     return ROUNDING * entry_sizes(program.cones, rows.terms) + noise
 
@@ -114,7 +117,7 @@ def dual_allowance(program: Program, z: Array, rows: Sums) -> Array:
 
 def _beyond(missed: Array, allowed: Array, terms: Array) -> float:
     excess = missed > allowed
-    return peak(missed[excess] / np.maximum(terms, missed)[excess])
+    return inf_norm(missed[excess] / np.maximum(terms, missed)[excess])
 
 
 def _misalignment(program: Program, point: Point, allowed: Array) -> float:
@@ -129,4 +132,4 @@ def _misalignment(program: Program, point: Point, allowed: Array) -> float:
     rounding = np.add.reduceat(allowed * entry_sizes(cones, np.abs(z)), cones.starts)
     beyond = products > 4 * rounding
     shares = np.minimum(ROUNDING * products[beyond] / rounding[beyond], 1)
-    return peak(np.where(np.isin(cones.kinds[beyond], (ZERO, NONNEG)), shares, np.sqrt(shares)))
+    return inf_norm(np.where(np.isin(cones.kinds[beyond], (ZERO, NONNEG)), shares, np.sqrt(shares)))

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvxnorms.conic.program import Program
+from cvxnorms.program import Program
 from cvxnorms.tolerances import NOISE
 
 
 def scaled_bound(
-    master: Program, epigraphs: Sequence[int], violations: Sequence[float], lower: float, curvature: float
+    master: Program,
+    epigraphs: Sequence[int],
+    violations: Sequence[float],
+    lower: float,
+    curvature: float,
 ) -> float:
     """The dual objective at θ times the dual point, for a quadratic loss plus norms; else −∞.
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import ROTATED, SOC
-from cvxnorms.conic.program import Program
+from cvxnorms.cones import ROTATED, SOC
+from cvxnorms.program import Program
 
 
 def with_rotated_cones(program: Program) -> tuple[Program, sp.csr_array | None]:

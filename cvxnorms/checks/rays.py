@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from cvxnorms.arrays import Array
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
 from cvxnorms.checks.optimality import dual_allowance
 from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
-from cvxnorms.conic.program import Point, Program
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 

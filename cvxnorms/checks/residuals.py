@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.conic.program import Point, Program, entry_rows
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices, entry_rows
+from cvxnorms.program import Point, Program
 
 _LEADING_BITS = np.int64(-(2**27))  # the sign, the exponent and 26 significant bits
 
@@ -21,7 +21,11 @@ def constraint_rows(program: Program, point: Point, low: Point | None = None) ->
     """Ax + b. `low` holds further digits of the point: the two are never added."""
     A = program.A
     used = np.flatnonzero(point.x[A.indices] != 0)
-    rows, columns, entries = np.searchsorted(A.indptr, used, "right") - 1, A.indices[used], A.data[used]
+    rows, columns, entries = (
+        np.searchsorted(A.indptr, used, "right") - 1,
+        A.indices[used],
+        A.data[used],
+    )
     values, terms = sums_of_products(rows, entries, point.x[columns], program.b)
     return Sums(values + A @ low.x if low else values, terms)
 

@@ -1,1 +1,1 @@
-"""Cone programs: their data, the solvers, and the bridge to CVXPY."""
+"""Cone programs as matrices: the ways to propose a point for the judge. CVXPY is not imported."""

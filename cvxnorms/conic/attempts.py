@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cvxnorms.conic import scaling
-from cvxnorms.conic.program import Point, Program
-from cvxnorms.conic.solvers import Request, run_clarabel, run_nothing, run_scs
+from cvxnorms.conic.backends import Request, run_clarabel, run_nothing, run_scs
 from cvxnorms.conic.units import Scaled
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 SOLVERS = ("CLARABEL", "SCS")

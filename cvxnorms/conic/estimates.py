@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.checks.optimality import CANCELLATION
-from cvxnorms.conic.program import Point, Program, peak
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 # A solver's errors are normwise, so each entry is measured as at least this share of the largest.
@@ -36,7 +36,7 @@ def estimate(program: Program, point: Point) -> Estimate:
     primal, dual = map(np.abs, program.residuals(point))
     P, A, At = program.magnitudes
     x_size, z_size = (
-        np.minimum(size + LEAST_SHARE * (peak(size) + LEAST_SHARE), MOST_SIZE)
+        np.minimum(size + LEAST_SHARE * (inf_norm(size) + LEAST_SHARE), MOST_SIZE)
         for size in (np.abs(x), program.cones.largest(np.abs(z)))
     )
     infeasibility = _worst(primal, program.cones.largest(A @ x_size + np.abs(program.b)))
@@ -52,4 +52,4 @@ def estimate(program: Program, point: Point) -> Estimate:
 
 
 def _worst(residuals: Array, terms: Array) -> float:
-    return peak(residuals / np.where(terms, terms, 1))
+    return inf_norm(residuals / np.where(terms, terms, 1))

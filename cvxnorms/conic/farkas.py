@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import entry_rows, inf_norm, inf_norms
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, ZERO, Cones
+from cvxnorms.cones import NONNEG, ZERO, Cones
+from cvxnorms.conic.backends import Request, run_clarabel
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.conic.feasibility import dual_program, feasible_near
 from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import polish
-from cvxnorms.conic.program import Point, Program, entry_rows, peak, peaks
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import refine
 from cvxnorms.conic.scaling import as_given
-from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED
-from cvxnorms.conic.solvers import Request, run_clarabel
 from cvxnorms.conic.units import Scaled
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 
@@ -25,14 +26,16 @@ def rough_ray(program: Program, claim: str, point: Point) -> tuple[Point, float]
     """A solver's ray with its noise at 0, and what it misses by over what it gains."""
     x, s, z = map(np.zeros_like, point)
     if claim == UNBOUNDED:
-        x = point.x / (peak(point.x) or 1)
+        x = point.x / (inf_norm(point.x) or 1)
         x[np.abs(x) < 10 * NOISE] = 0
         s = project(program.cones, program.A @ x)
-        miss, gain = max(peak(program.A @ x - s), peak(program.P @ x)), -program.q @ x
+        miss, gain = max(inf_norm(program.A @ x - s), inf_norm(program.P @ x)), -program.q @ x
     else:
         z = split(program.cones, -point.z)[1]
-        z = np.where(program.cones.largest(np.abs(z)) > 10 * NOISE * peak(z), z / (peak(z) or 1), 0)
-        miss, gain = peak(program.At @ z), -program.b @ z
+        z = np.where(
+            program.cones.largest(np.abs(z)) > 10 * NOISE * inf_norm(z), z / (inf_norm(z) or 1), 0
+        )
+        miss, gain = inf_norm(program.At @ z), -program.b @ z
     return Point(x, s, z), float(miss / gain) if gain > NOISE else math.inf
 
 
@@ -53,8 +56,8 @@ def beyond_ray(program: Program, claim: str, ray: Point) -> Point | None:
     A, b = program.A, program.b
     if claim == INFEASIBLE:
         # No entry of x can make up for bᵀz < 0 unless it is about this large.
-        prices = peaks(A.indices, A.data * ray.z[entry_rows(A)], A.shape[1])
-        sizes = abs(b @ ray.z) / np.maximum(prices, NOISE * peak(prices) or 1)
+        prices = inf_norms(A.indices, A.data * ray.z[entry_rows(A)], A.shape[1])
+        sizes = abs(b @ ray.z) / np.maximum(prices, NOISE * inf_norm(prices) or 1)
         return ray._replace(x=sizes, z=0 * ray.z)
     falls = -(A @ ray.x)
     blocking = (program.cones.row_kinds == NONNEG) & (falls > 0) & (b > 0)
@@ -106,7 +109,9 @@ def _directions(program: Program) -> Program:
     """The constraints Px = 0 and Ax ∈ K."""
     A = sp.vstack([program.P, program.A], "csr")
     cones = Cones.join([Cones.linear(ZERO, program.q.size), program.cones])
-    return replace(program, A=A, b=np.zeros(A.shape[0]), cones=cones, row_labels=np.arange(A.shape[0]))
+    return replace(
+        program, A=A, b=np.zeros(A.shape[0]), cones=cones, row_labels=np.arange(A.shape[0])
+    )
 
 
 def _minimiser(program: Program, budget: Budget) -> Point | None:

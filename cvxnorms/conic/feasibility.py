@@ -3,22 +3,19 @@
 That gives a bound from a point that is not optimal, and a ray from one that only nearly is a ray.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, entry_rows, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.checks.membership import entry_sizes, in_cones
+from cvxnorms.checks.membership import in_cones
 from cvxnorms.checks.optimality import primal_allowance
 from cvxnorms.checks.residuals import constraint_rows
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones, side_of, triangle, unpack
+from cvxnorms.cones import EXP, POWER, PSD, SOC, ZERO, Cones, triangle, unpack
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite, can_pivot
-from cvxnorms.conic.program import Point, Program, entry_rows, peak
 from cvxnorms.conic.projection import project
 from cvxnorms.conic.units import Scaled, admissible
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 STEPS = 30
@@ -37,18 +34,23 @@ def feasible_pair(scaled: Scaled, point: Point, budget: Budget) -> tuple[Point, 
     Where none is found, that half stays as it was.
     """
     program, (x, s, z) = scaled.original, scaled.leave(point)
-    curved, units = program.P.diagonal() != 0, np.append(scaled.columns, scaled.rows / scaled.weight)
+    curved, units = (
+        program.P.diagonal() != 0,
+        np.append(scaled.columns, scaled.rows / scaled.weight),
+    )
     both = feasible_near(dual_program(program), np.append(x * curved, z), units, budget)
     x_dual, z = (x, z) if both is None else np.split(both, [x.size])
     x_primal = feasible_near(program, x, scaled.columns, budget)
-    return Point(x if x_primal is None else x_primal, s, z), Point(np.where(curved, x_dual, x), s, z)
+    return Point(x if x_primal is None else x_primal, s, z), Point(
+        np.where(curved, x_dual, x), s, z
+    )
 
 
 def feasible_near(program: Program, x: Array, units: Array, budget: Budget) -> Array | None:
     """A feasible point near x, whose entries have these units; None if none is found."""
     shares, tried = np.abs(x) / units, None
     for cutoff in CUTOFFS:
-        kept = shares > cutoff * peak(shares)
+        kept = shares > cutoff * inf_norm(shares)
         if tried is None or (kept != tried).any():
             tried = kept
             try:
@@ -94,8 +96,10 @@ def _reflections(program: Program, x: Array, budget: Budget) -> Array | None:
         scaled = Scaled(program, admissible(program.cones, sizes), np.abs(x))
         A, cones, v = scaled.program.A, scaled.program.cones, scaled.enter_rows(rows.values)
         miss = project(cones, v) - v
-        misses.append(peak(miss))
-        if not budget.remaining or (len(misses) > PATIENCE and misses[-1] > misses[-1 - PATIENCE] / 2):
+        misses.append(inf_norm(miss))
+        if not budget.remaining or (
+            len(misses) > PATIENCE and misses[-1] > misses[-1 - PATIENCE] / 2
+        ):
             return None
         # The push inwards is more than rounding, so that rounding x does not undo it.
         push = cones.largest(np.abs(miss))
@@ -135,7 +139,9 @@ def _room(cones: Cones, v: Array, least: float) -> sp.csr_array:
             continue
         W = vectors * values.clip(least, 1)[:, None] @ vectors.mT
         i, j, multipliers = triangle(W.shape[1])
-        dense = W[:, i[:, None], i] * W[:, j[:, None], j] + W[:, i[:, None], j] * W[:, j[:, None], i]
+        dense = (
+            W[:, i[:, None], i] * W[:, j[:, None], j] + W[:, i[:, None], j] * W[:, j[:, None], i]
+        )
         dense *= np.outer(multipliers, multipliers) / 2
         where = np.broadcast_arrays(rows[:, :, None], rows[:, None])
         blocks += sp.csr_array((dense.ravel(), tuple(map(np.ravel, where))), blocks.shape)

@@ -1,41 +1,18 @@
 """A norm's conic form, as matrices: f(x) = min {cᵀw : X vec(x) + W w ∈ K}, vec in row order."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import (
-    EXP,
-    NONNEG,
-    POWER,
-    PSD,
-    SOC,
-    ZERO,
-    Cones,
-    side_of,
-    triangle,
-)
-from cvxnorms.conic.program import entry_rows, peak, peaks, with_data
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices, entry_rows, inf_norm, inf_norms, selection, with_data
+from cvxnorms.cones import NONNEG, ZERO, Cones, triangle
 
 # Solvers mend an imbalance of this factor themselves, so units are powers of it.
 UNIT_STEP = 16.0
 # Units spread this many rows from x. Along a longer chain they could grow without bound.
 DEPTH = 4
-
-
-class PSDBlocks(NamedTuple):
-    """Many PSD constraints of one side: `entries` stacks them in the layout of `cones`."""
-
-    entries: cp.Expression
-    side: int
-
-
-# What a norm's `conic_form` returns when it is written in CVXPY: a value, and constraints.
-Model = tuple[cp.Expression, list[Any]]
 
 
 def psd_rows(index: Indices, size: int) -> sp.csr_array:
@@ -46,13 +23,6 @@ def psd_rows(index: Indices, size: int) -> sp.csr_array:
     rows, columns, multipliers = triangle(index.shape[-1])
     where = index[:, rows, columns].ravel()
     return selection(where, size, np.tile(multipliers, len(index)))
-
-
-def selection(index: Indices, size: int, multipliers: Any = 1.0) -> sp.csr_array:
-    """The matrix that takes v to multipliers * v[index], where −1 stands for 0."""
-    used = index >= 0
-    data = np.broadcast_to(multipliers, index.shape)[used]
-    return sp.csr_array((data, index[used], np.append(0, np.cumsum(used))), (index.size, size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +102,11 @@ class Form:
         cone, column = owner[entry_rows(W)], W.indices
         # The unit of each cone and the inverse unit of each latent variable; 0 until it is known.
         cones, columns = np.zeros(self.cones.sizes.size), np.zeros(self.cost.size)
-        cones[owner[entry_rows(self.X)]] = _rounded(np.array(peak(self.X.data)))
+        cones[owner[entry_rows(self.X)]] = _rounded(np.array(inf_norm(self.X.data)))
         for _ in range(DEPTH):
-            sizes = peaks(column, W.data * _inverse(cones)[cone], columns.size)
+            sizes = inf_norms(column, W.data * _inverse(cones)[cone], columns.size)
             columns = np.where(columns, columns, _rounded(sizes))
-            sizes = peaks(cone, W.data * _inverse(columns)[column], cones.size)
+            sizes = inf_norms(cone, W.data * _inverse(columns)[column], cones.size)
             cones = np.where(cones, cones, _rounded(sizes))
             if cones.all() and columns.all():
                 break
@@ -146,36 +116,6 @@ class Form:
         X = with_data(self.X, self.X.data / cones[owner[entry_rows(self.X)]])
         W = with_data(W, W.data / cones[cone] / columns[column])
         return replace(self, X=X, W=W, cost=self.cost / columns)
-
-    def model(self, x: cp.Expression, weights: cp.Expression | None = None) -> Model:
-        """The form in CVXPY. `weights` multiply the non-zero costs."""
-        flat, w = x if x.ndim == 1 else cp.vec(x, order="C"), cp.Variable(self.cost.size)
-
-        reads_x, reads_w = np.diff(self.X.indptr), np.diff(self.W.indptr)
-
-        def rows(index: Indices) -> cp.Expression:
-            # Each node of an expression costs CVXPY memory in proportion to the whole problem.
-            index = index.ravel()
-            if not reads_x[index].any():
-                return self.W[index] @ w
-            given = self.X[index] @ flat
-            return given + self.W[index] @ w if reads_w[index].any() else given
-
-        cones = self.cones
-        constraints: list[Any] = [rows(index) == 0 for index in cones.batches(ZERO)]
-        constraints += [rows(index) >= 0 for index in cones.batches(NONNEG)]
-        for index in cones.batches(SOC):
-            tails = cp.reshape(rows(index[:, 1:]), (index.shape[1] - 1, len(index)), order="F")
-            constraints.append(cp.SOC(rows(index[:, 0]), tails))
-        constraints += [PSDBlocks(rows(i), side_of(i.shape[1])) for i in cones.batches(PSD)]
-        constraints += [cp.ExpCone(*map(rows, index.T)) for index in cones.batches(EXP)]
-        for index in cones.batches(POWER):
-            x0, x1, x2 = map(rows, index.T)
-            constraints.append(cp.PowCone3D(x0, x1, x2, cones.exponents[cones.kinds == POWER]))
-        if weights is None:
-            return self.cost @ w, constraints
-        paid = np.flatnonzero(self.cost)
-        return weights @ (selection(paid, w.size, self.cost[paid]) @ w), constraints
 
 
 def _rounded(sizes: Array) -> Array:
@@ -191,5 +131,5 @@ def _inverse(sizes: Array) -> Array:
 def _normalised(equations: sp.csr_array, n: int) -> sp.csr_array:
     """Each equation divided by its largest coefficient on a latent variable."""
     latent = equations.data * (equations.indices >= n)
-    largest = peaks(entry_rows(equations), latent, equations.shape[0])
+    largest = inf_norms(entry_rows(equations), latent, equations.shape[0])
     return sp.csr_array(sp.diags_array(1 / np.where(largest, largest, 1)) @ equations)

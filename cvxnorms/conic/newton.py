@@ -11,11 +11,11 @@ import qdldl
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
+from cvxnorms.arrays import Array, Indices, entry_rows, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import PSD
-from cvxnorms.conic.program import Point, Program, entry_rows, peak
+from cvxnorms.cones import PSD
 from cvxnorms.conic.projection import split, tangents
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.program import Point, Program
 
 # T is dense on a PSD cone, so a step takes time as the sixth power of its side.
 LARGEST_PSD_SIDE = 64
@@ -61,7 +61,7 @@ class QuasiDefinite:
         left = missing(step)
         for _ in range(8):
             refined = step + self._factors.solve(left)
-            if not peak(less := missing(refined)) < peak(left) / 4:
+            if not inf_norm(less := missing(refined)) < inf_norm(left) / 4:
                 break
             step, left = refined, less
         if not np.isfinite(step).all():
@@ -97,15 +97,15 @@ class Newton:
             np.concatenate([P_rows[above], A.indices, n + T.rows]),
             np.concatenate([P.indices[above], n + entry_rows(A), n + m + T.columns]),
         )
-        diagonal = np.concatenate([balance * P.diagonal(), np.zeros(m), T.stiffness])
-        signs = np.repeat([1.0, -1.0, 1.0], [n, m, T.stiffness.size])
+        diagonal = np.concatenate([balance * P.diagonal(), np.zeros(m), T.curvature])
+        signs = np.repeat([1.0, -1.0, 1.0], [n, m, T.curvature.size])
         self._system.factor(diagonal, damping * signs, upper, pivoted)
         self.factored = True
 
     def step(self, primal: Array, dual: Array) -> Point:
         """The change that cancels these residuals."""
         T, m, n = self._tangents, primal.size, dual.size
-        target = np.concatenate([-self._balance * dual, -primal, np.zeros(T.stiffness.size)])
+        target = np.concatenate([-self._balance * dual, -primal, np.zeros(T.curvature.size)])
         step = self._system.solve(target)
         ds = np.bincount(T.rows, T.values * step[n + m + T.columns], m)
         return Point(step[:n], ds, -step[n : n + m] / self._balance)
@@ -120,7 +120,7 @@ def can_pivot(program: Program, patient: bool) -> bool:
 
 def balance_of(point: Point) -> float:
     """The multiple of z that is as large as x, so that s − z rounds neither away."""
-    return float(np.clip(max(peak(point.x), 1e-2) / max(peak(point.z), 1e-10), 1e-10, 1e10))
+    return float(np.clip(max(inf_norm(point.x), 1e-2) / max(inf_norm(point.z), 1e-10), 1e-10, 1e10))
 
 
 @np.errstate(over="raise", invalid="raise")

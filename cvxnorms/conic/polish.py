@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.conic.estimates import estimate
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, complementary
-from cvxnorms.conic.program import Point, Program, peak
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 MOST_DAMPING = 1e-5
@@ -80,7 +80,7 @@ def _descend(newton: Newton, point: Point, budget: Budget | None, pace: Pace) ->
         if error < max(least, NOISE):
             best, least, moved = clean, error, np.abs(point.x - last.x)
             if not first:  # in a valley, the faint entries move least
-                moved[:] = peak(moved)
+                moved[:] = inf_norm(moved)
     return Polished(best, least, settled=False)
 
 
@@ -91,7 +91,7 @@ def _has_faint(point: Point, size: float | Array) -> bool:
 def _without_noise(program: Program, point: Point) -> tuple[Point, float]:
     """Round to 0 what only rounding keeps from 0, unless the recheck objects; and the error."""
     x, s, z = point
-    primal, dual = NOISE * max(peak(x), 1), NOISE * max(peak(z), 1e-3)
+    primal, dual = NOISE * max(inf_norm(x), 1), NOISE * max(inf_norm(z), 1e-3)
     clean = Point(
         np.where(np.abs(x) > primal, x, 0),
         np.where(program.cones.largest(np.abs(s)) > primal, s, 0),
@@ -107,7 +107,7 @@ def _without_noise(program: Program, point: Point) -> tuple[Point, float]:
 def _newton_step(newton: Newton, point: Point, pace: Pace) -> Point:
     primal, dual = newton.program.residuals(point)
     balance = balance_of(point)
-    miss = max(peak(primal), balance * peak(dual))
+    miss = max(inf_norm(primal), balance * inf_norm(dual))
     damping = np.clip(pace.caution * miss, pace.least_damping, MOST_DAMPING)
     newton.factor(point, damping, pivoted=damping < UNPIVOTED or pace in BOLD)
     moved = Point(*map(np.add, point, newton.step(primal, dual)))

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Indices, with_data
 from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows
-from cvxnorms.conic.cones import NONNEG, ZERO
-from cvxnorms.conic.program import Point, Program, with_data
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.cones import NONNEG, ZERO
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 # A chain of equations frees one variable a pass; the solver is better at those.
@@ -33,7 +33,9 @@ class Presolved:
         broken = np.where(self._kept, 0, np.where(kinds == ZERO, b, np.minimum(b, 0)))
         self.ray: Point | None = None
         if broken.any():
-            self.ray = self._with_reduced_costs(Point(0 * self._x, 0 * b, -np.sign(broken)), True, True)
+            self.ray = self._with_reduced_costs(
+                Point(0 * self._x, 0 * b, -np.sign(broken)), True, True
+            )
 
         rows, columns = np.flatnonzero(self._kept), np.flatnonzero(self._free)
         slope = full.P @ self._x

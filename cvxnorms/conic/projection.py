@@ -2,7 +2,7 @@
 
 Any v is s − z for one pair with s in the cone, z in its dual and s ⊥ z; s is the projection.
 To first order the pair moves as ds = T a with Tᵀdz = −κ∘a: the columns of T span the directions
-in which s may move, and the stiffness κ is how the cone's curvature resists each.
+in which s may move, and the curvature κ is how the cone's curvature resists each.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, Cones, pack, triangle, unpack
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
+from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, Cones, pack, triangle, unpack
 
-STIFFEST = 1e16
+MOST_CURVATURE = 1e16
 
 
 class Tangents(NamedTuple):
-    """The entries of T, and the stiffness of each of its columns."""
+    """The entries of T, and the curvature of each of its columns."""
 
     rows: Indices
     columns: Indices
     values: Array
-    stiffness: Array
+    curvature: Array
 
 
 def project(cones: Cones, v: Array) -> Array:
@@ -57,12 +57,12 @@ def tangents(cones: Cones, s: Array, z: Array) -> Tangents:
         *_psd_tangents(cones, s - z),
         *_curved_tangents(cones, s, z),
     ]
-    firsts = np.cumsum([0] + [part.stiffness.size for part in parts])
+    firsts = np.cumsum([0] + [part.curvature.size for part in parts])
     return Tangents(
         np.concatenate([part.rows for part in parts]),
         np.concatenate([part.columns + firsts[i] for i, part in enumerate(parts)]),
         np.concatenate([part.values for part in parts]),
-        np.minimum(np.concatenate([part.stiffness for part in parts]), STIFFEST),
+        np.minimum(np.concatenate([part.curvature for part in parts]), MOST_CURVATURE),
     )
 
 
@@ -70,11 +70,11 @@ def _free(rows: Indices) -> Tangents:
     return Tangents(rows, np.arange(rows.size), np.ones(rows.size), np.zeros(rows.size))
 
 
-def _dense(rows: Indices, directions: Array, stiffness: Any) -> Tangents:
+def _dense(rows: Indices, directions: Array, curvature: Any) -> Tangents:
     """One column for each row of `directions`."""
     count, size = directions.shape
     columns = np.repeat(np.arange(count), size)
-    return Tangents(rows.ravel(), columns, directions.ravel(), np.zeros(count) + stiffness)
+    return Tangents(rows.ravel(), columns, directions.ravel(), np.zeros(count) + curvature)
 
 
 def _second_order(cones: Cones, v: Array) -> tuple[Indices, Array, Array, Array]:
@@ -115,8 +115,8 @@ def _psd_tangents(cones: Cones, v: Array) -> Iterator[Tangents]:
         cone, pair = np.nonzero((values[:, high] > 0) & ~inside[:, None])
         a, b = vectors[cone, :, low[pair]], vectors[cone, :, high[pair]]
         directions = (a[:, low] * b[:, high] + b[:, low] * a[:, high]) * multipliers
-        stiffness = np.maximum(-values[cone, low[pair]], 0) / values[cone, high[pair]]
-        yield _dense(rows[cone], directions * multipliers[pair, None] / 2, stiffness)
+        curvature = np.maximum(-values[cone, low[pair]], 0) / values[cone, high[pair]]
+        yield _dense(rows[cone], directions * multipliers[pair, None] / 2, curvature)
 
 
 def _curved_tangents(cones: Cones, s_all: Array, z_all: Array) -> Iterator[Tangents]:
@@ -133,14 +133,14 @@ def _curved_tangents(cones: Cones, s_all: Array, z_all: Array) -> Iterator[Tange
                 across = np.cross(along, z / z_length[:, None])
                 if kind == EXP:
                     bend = across[:, 0] - across[:, 1] * s[:, 0] / s[:, 1]
-                    on_face = np.where(s[:, 2] > 0, 0, STIFFEST)
-                    stiffness = np.where(s[:, 1] > 0, np.abs(z[:, 0]) / s[:, 1] * bend**2, on_face)
+                    on_face = np.where(s[:, 2] > 0, 0, MOST_CURVATURE)
+                    curvature = np.where(s[:, 1] > 0, np.abs(z[:, 0]) / s[:, 1] * bend**2, on_face)
                 else:
                     alpha = cones.exponents[cones.kinds == POWER]
                     bend = across[:, 0] / s[:, 0] - across[:, 1] / s[:, 1]
-                    stiffness = alpha * (1 - alpha) * np.abs(s[:, 2] * z[:, 2]) * bend**2
+                    curvature = alpha * (1 - alpha) * np.abs(s[:, 2] * z[:, 2]) * bend**2
             yield _dense(rows[edge], along[edge], 0.0)
-            yield _dense(rows[edge], across[edge], np.nan_to_num(stiffness[edge], nan=1.0))
+            yield _dense(rows[edge], across[edge], np.nan_to_num(curvature[edge], nan=1.0))
 
 
 def _bisect(is_past: Callable[[Array], Any], low: Array, high: Array) -> Array:

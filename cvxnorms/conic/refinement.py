@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
+from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
+from cvxnorms.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of
-from cvxnorms.conic.program import Point, Program, peak
 from cvxnorms.conic.units import Scaled
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point
 from cvxnorms.tolerances import NOISE
 
 STEPS = 8
@@ -72,13 +72,13 @@ def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[P
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
-    low, size, last = Point(*map(np.zeros_like, point)), max(peak(start.x), 1e-2), math.inf
+    low, size, last = Point(*map(np.zeros_like, point)), max(inf_norm(start.x), 1e-2), math.inf
     active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
     for _ in range(STEPS):
         primal = constraint_rows(program, point, low).values - point.s - low.s
         dual = stationarity_rows(program, point, low).values
         step = newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual))
-        length = max(peak(step.x), peak(step.s), balance * peak(step.z))
+        length = max(inf_norm(step.x), inf_norm(step.s), balance * inf_norm(step.z))
         step = scaled.leave(step._replace(z=step.z * active))
         point, low = (Point(*part) for part in zip(*map(_add, point, low, step), strict=True))
         # A step is wrong by less than its own length, so that much may be all there is of an entry.
@@ -103,7 +103,9 @@ def _without_noise(
     """With exact zeros for the entries below these sizes in scaled units."""
     limits = primal * scaled.reach, primal / scaled.rows, dual * scaled.rows / scaled.weight
     kept = [np.abs(v) > limit for v, limit in zip(point, limits, strict=True)]
-    clean = _onto_cones(scaled, Point(*(np.where(k, v, 0.0) for k, v in zip(kept, point, strict=True))))
+    clean = _onto_cones(
+        scaled, Point(*(np.where(k, v, 0.0) for k, v in zip(kept, point, strict=True)))
+    )
     clean = clean._replace(x=_substituted(scaled, clean, primal))
     return clean, low and Point(*(v * (a == b) for v, a, b in zip(low, clean, point, strict=True)))
 
@@ -151,5 +153,7 @@ def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
         v[y], v[z] = np.maximum(v[y], 0), np.maximum(v[z], 0)
         steep = (v[y] > 0) & (v[x] < v[y] * np.log(units[y] / units[z]))
         v[z] = np.where(steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y])), v[z])
-        v[x] = np.where(steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z])))
+        v[x] = np.where(
+            steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z]))
+        )
     return v

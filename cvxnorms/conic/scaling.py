@@ -14,10 +14,10 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
-from cvxnorms.conic.cones import NONNEG, ROTATED
-from cvxnorms.conic.program import Point, Program, entry_rows, label_peaks, peak, peaks
+from cvxnorms.arrays import Array, Indices, entry_rows, inf_norm, inf_norm_by_label, inf_norms
+from cvxnorms.cones import NONNEG, ROTATED
 from cvxnorms.conic.units import Scaled, admissible, in_units
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 FACTOR, COFACTOR, PLAIN = range(3)
@@ -33,7 +33,9 @@ def fit_to_data(program: Program) -> Scaled:
 
 def fit_to_coefficients(program: Program) -> Scaled:
     """With a unit for each entry of x and each cone (Curtis & Reid, J. Inst. Math. Appl. 1972)."""
-    apart = replace(program, row_labels=program.cones.owner, column_labels=np.arange(program.q.size))
+    apart = replace(
+        program, row_labels=program.cones.owner, column_labels=np.arange(program.q.size)
+    )
     rows, columns = _fit_units(apart)
     return _weighted(program, rows, columns)
 
@@ -48,8 +50,8 @@ def as_given(program: Program) -> Scaled:
 def fit_to_entries(last: Scaled, guess: Point) -> Scaled:
     """Units in which each entry of x is near 1. They bring out what is tiny but not 0."""
     program, x = last.original, np.abs(guess.x) / last.columns
-    typical = label_peaks(program.column_labels, x)
-    columns = last.columns * np.maximum(np.maximum(x, 1e-6 * typical), 1e-9 * (peak(x) or 1))
+    typical = inf_norm_by_label(program.column_labels, x)
+    columns = last.columns * np.maximum(np.maximum(x, 1e-6 * typical), 1e-9 * (inf_norm(x) or 1))
     return _weighted(program, _rows_for(program, columns, last.rows), columns, guess)
 
 
@@ -59,7 +61,7 @@ def fit_to_objective(last: Scaled, guess: Point) -> Scaled:
     It tames costs that are huge but not paid, as with weights many decades apart.
     """
     program, x, z, objective = _magnitudes(last, guess)
-    rows = np.maximum(program.cones.largest(z) / objective, 1 / max(peak(x), 1))
+    rows = np.maximum(program.cones.largest(z) / objective, 1 / max(inf_norm(x), 1))
     columns = _columns_for(program, rows, objective)
     sizes = program.cones.largest(_largest_terms(program, columns))
     rows = np.maximum(rows, 1 / np.where(sizes, sizes, 1))
@@ -84,8 +86,10 @@ def whiten(last: Scaled, guess: Point) -> Scaled:
     program, x, z, objective = _magnitudes(last, guess)
     prices, sizes = _prices_and_sizes(program, x, z / objective)
     # The last units may have spread a constraint's rows apart, and their duals with them.
-    given = label_peaks(program.row_labels, guess.z) / last.rows / objective
-    rows = np.maximum(np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes))
+    given = inf_norm_by_label(program.row_labels, guess.z) / last.rows / objective
+    rows = np.maximum(
+        np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes)
+    )
     rows, columns = last.rows * rows, last.columns * _columns_for(program, rows, objective)
     basis = _orthonormalising(Scaled(last.original, rows, columns, 1 / objective).program)
     return Scaled(last.original, rows, columns, 1 / objective, basis)
@@ -101,14 +105,14 @@ def _magnitudes(last: Scaled, guess: Point) -> tuple[Program, Array, Array, floa
 def _prices_and_sizes(program: Program, x: Array, z: Array) -> tuple[Array, Array]:
     """For each row, the largest dual and the largest terms in its constraint."""
     sizes = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
-    sizes = label_peaks(program.row_labels, sizes)
-    return label_peaks(program.row_labels, z), np.where(sizes, sizes, 1)
+    sizes = inf_norm_by_label(program.row_labels, sizes)
+    return inf_norm_by_label(program.row_labels, z), np.where(sizes, sizes, 1)
 
 
 def _largest_terms(program: Program, columns: Array) -> Array:
     """Of each row, for variables of these sizes."""
     A = program.A
-    terms = peaks(entry_rows(A), A.data * columns[A.indices], A.shape[0])
+    terms = inf_norms(entry_rows(A), A.data * columns[A.indices], A.shape[0])
     return np.maximum(terms, np.abs(program.b))
 
 
@@ -123,7 +127,11 @@ def _orthonormalising(program: Program) -> sp.csr_array | None:
         return None
     values, vectors = np.linalg.eigh(P[dense][:, dense].toarray())
     # The ridge stops at directions that the data, within its rounding, does not determine.
-    stacked = [block.toarray(), np.sqrt(values.clip(0))[:, None] * vectors.T, 1e-14 * np.eye(dense.size)]
+    stacked = [
+        block.toarray(),
+        np.sqrt(values.clip(0))[:, None] * vectors.T,
+        1e-14 * np.eye(dense.size),
+    ]
     inverse = solve_triangular(np.linalg.qr(np.vstack(stacked), mode="r"), np.eye(dense.size))
     i, j = np.triu_indices(dense.size)
     others = np.setdiff1d(np.arange(n), dense)
@@ -133,11 +141,14 @@ def _orthonormalising(program: Program) -> sp.csr_array | None:
 
 def _weighted(program: Program, rows: Array, columns: Array, guess: Point | None = None) -> Scaled:
     """With the unit of the objective in which the duals of `guess`, or else the costs, are near 1."""
-    dual_size = peak(guess.z / rows) if guess else 0.0
+    dual_size = inf_norm(guess.z / rows) if guess else 0.0
     # A far-off bound must not set the scale of the solver's stopping test.
     rows = rows / np.where(_is_slack(program), np.maximum(rows * program.b / 100, 1), 1)
     P = program.P
-    cost = max(peak(program.q * columns), peak(P.data * columns[entry_rows(P)] * columns[P.indices]))
+    cost = max(
+        inf_norm(program.q * columns),
+        inf_norm(P.data * columns[entry_rows(P)] * columns[P.indices]),
+    )
     unit = max(dual_size, 1e-8 * (cost or 1)) if dual_size else cost or 1
     return Scaled(program, rows, columns, 1 / unit)
 
@@ -146,13 +157,15 @@ def _rows_for(program: Program, columns: Array, otherwise: Array) -> Array:
     """Multipliers that bring each row's largest term near 1, for variables of these sizes."""
     terms = _largest_terms(program, columns)
     scaled = program.cones.largest(terms * otherwise)
-    return admissible(program.cones, np.where(terms, terms, np.where(scaled, scaled, 1) / otherwise))
+    return admissible(
+        program.cones, np.where(terms, terms, np.where(scaled, scaled, 1) / otherwise)
+    )
 
 
 def _columns_for(program: Program, rows: Array, objective: float) -> Array:
     """Units in which each variable's largest coefficient, or its curvature, is 1."""
     A = program.A
-    down = peaks(A.indices, A.data * rows[entry_rows(A)], program.q.size)
+    down = inf_norms(A.indices, A.data * rows[entry_rows(A)], program.q.size)
     down = np.maximum(down, np.sqrt(np.abs(program.P.diagonal()) / objective))
     return 1 / np.where(down, down, 1)
 
@@ -168,7 +181,7 @@ def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
         names, keys = np.unique(keys, return_inverse=True)
     else:
         names = np.arange(keys.max(initial=0) + 1)
-    largest = peaks(keys, values, names.size)
+    largest = inf_norms(keys, values, names.size)
     return names[largest > 0], np.log(largest[largest > 0])
 
 
@@ -225,14 +238,14 @@ def _even_out(program: Program, rows: Array, columns: Array) -> tuple[Array, Arr
     # A variable with curvature takes its unit from that alone.
     curvature, labels = program.P.diagonal(), program.column_labels
     flat = curvature <= 0
-    steepest = label_peaks(labels, curvature)
+    steepest = inf_norm_by_label(labels, curvature)
     columns = columns * np.sqrt(np.where(flat, 1, steepest / np.where(flat, 1, curvature)))
     for _ in range(8):
         entries = magnitudes * rows[at] * columns[A.indices]
-        across = program.cones.largest(peaks(at, entries, rows.size))
-        down = peaks(A.indices, entries, columns.size)
+        across = program.cones.largest(inf_norms(at, entries, rows.size))
+        down = inf_norms(A.indices, entries, columns.size)
         across, down = np.where(across, across, 1), np.where(flat * down, down, 1)
-        if max(peak(np.log2(across)), peak(np.log2(down))) < 2:
+        if max(inf_norm(np.log2(across)), inf_norm(np.log2(down))) < 2:
             break
         rows, columns = rows / np.sqrt(across), columns / np.sqrt(down)
     return rows, columns
@@ -241,4 +254,4 @@ def _even_out(program: Program, rows: Array, columns: Array) -> tuple[Array, Arr
 def _primal_size(program: Program, rows: Array) -> float:
     """How large the solution should be in these units."""
     b, slack = program.b * rows, _is_slack(program)
-    return peak(b[~slack]) or (float(b[slack].min()) if slack.any() else 1.0)
+    return inf_norm(b[~slack]) or (float(b[slack].min()) if slack.any() else 1.0)

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import EXP, POWER, PSD, ROTATED, SOC, Cones, side_of, triangle
-from cvxnorms.conic.program import Point, Program, entry_rows, with_data
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array, entry_rows, with_data
+from cvxnorms.cones import EXP, POWER, PSD, ROTATED, SOC, Cones, side_of, triangle
+from cvxnorms.program import Point, Program
 
 
 class Scaled:

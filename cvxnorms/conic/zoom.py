@@ -7,16 +7,16 @@ correction those are replaced by Newton's quadratic model, and the others stay c
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
-from cvxnorms.conic.cones import ZERO, Cones
+from cvxnorms.cones import ZERO, Cones
+from cvxnorms.conic.backends import Request, run_clarabel
+from cvxnorms.conic.candidate import OPTIMAL
 from cvxnorms.conic.newton import balance_of
-from cvxnorms.conic.program import Point, Program, peak
 from cvxnorms.conic.projection import tangents
-from cvxnorms.conic.solution import OPTIMAL
-from cvxnorms.conic.solvers import Request, run_clarabel
 from cvxnorms.conic.units import Scaled
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 # What may be small: a part's x and its z, as in a prox; its x alone; or its costs alone.
@@ -32,12 +32,14 @@ def zoom(scaled: Scaled, point: Point, part: str, budget: Budget) -> Point | Non
     whole, (x, s, z), there = scaled.program, point, scaled.leave(point)
     primal = scaled.enter_rows(constraint_rows(scaled.original, there).values - there.s)
     dual = scaled.enter_gradient(stationarity_rows(scaled.original, there).values)
-    balance, size = balance_of(point), max(peak(x), 1e-2)
-    miss = max(peak(primal), balance * peak(dual), ROUNDING * size)
+    balance, size = balance_of(point), max(inf_norm(x), 1e-2)
+    miss = max(inf_norm(primal), balance * inf_norm(dual), ROUNDING * size)
     primal_unit = size if part == "dual" else miss
     dual_unit = (size if part == "primal" else miss) / balance
 
-    kept = whole.cones.largest(np.maximum(np.abs(s) / primal_unit, np.abs(z) / dual_unit)) <= RESOLVED
+    kept = (
+        whole.cones.largest(np.maximum(np.abs(s) / primal_unit, np.abs(z) / dual_unit)) <= RESOLVED
+    )
     kept &= whole.cones.row_kinds != ZERO
     if not kept.any():
         return None

@@ -8,10 +8,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, Cones
+from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
-from cvxnorms.inputs import Array, Shape, as_array, as_choice, frozen, same_up_to_ones
+from cvxnorms.inputs import as_array, as_choice, frozen, same_up_to_ones
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.oracle import OracleNorm
 from cvxnorms.norms.rays import ray_decomposition, ray_form

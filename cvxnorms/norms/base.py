@@ -11,21 +11,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape, inf_norm
+from cvxnorms.bridge.atom import make_atom
+from cvxnorms.bridge.compiling import compile_form
+from cvxnorms.bridge.models import Model, as_model
 from cvxnorms.budget import Budget
-from cvxnorms.conic.atom import make_atom
-from cvxnorms.conic.compiling import compile_form
-from cvxnorms.conic.form import Form, Model
-from cvxnorms.conic.program import peak
+from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError, AccuracyWarning
-from cvxnorms.inputs import (
-    SINGLE_ROUNDING,
-    Array,
-    Shape,
-    as_array,
-    as_expression,
-    as_nonnegative,
-    is_single,
-)
+from cvxnorms.inputs import SINGLE_ROUNDING, as_array, as_expression, as_nonnegative, is_single
 from cvxnorms.norms.steps import Spectrum, prox_where
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Polar
@@ -90,7 +83,7 @@ class Norm(ABC):
         bounds = self._checked_bounds(x, budget, VALUE_TOLERANCE)
         if bounds.upper == math.inf and is_single(x):
             x = as_array(x, "x")  # rounding alone may have put it outside the domain
-            near = self._forgiven(x, nearest(self, x, budget), SINGLE_ROUNDING * peak(x))
+            near = self._forgiven(x, nearest(self, x, budget), SINGLE_ROUNDING * inf_norm(x))
             return bounds if near is None else self._checked_bounds(near, budget, VALUE_TOLERANCE)
         return bounds
 
@@ -178,7 +171,10 @@ class Norm(ABC):
             if (ray := self._prox_at_threshold(v, t)) is None:
                 raise
             return ray
-        if 0 < peak(x) < 1e-5 * peak(v) and (ray := self._prox_at_threshold(v, t)) is not None:
+        if (
+            0 < inf_norm(x) < 1e-5 * inf_norm(v)
+            and (ray := self._prox_at_threshold(v, t)) is not None
+        ):
             return ray
         return x
 
@@ -222,7 +218,9 @@ class Norm(ABC):
     def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model:
         # A form from elsewhere goes through matrices, which checks it and lowers exotic cones.
         written = self.conic_form(x) if self._cones(x.shape) else self._form(x.shape)
-        return written.in_units_of_x().model(x, *weights) if isinstance(written, Form) else written
+        return (
+            as_model(written.in_units_of_x(), x, *weights) if isinstance(written, Form) else written
+        )
 
     def _structure(self, shape: Shape) -> Form | Blocks | Polar:
         return self._blocks(shape) or self._form(shape)
@@ -251,7 +249,7 @@ class Norm(ABC):
             bounds = self.bounds(x)
         else:
             if self._between_l2_and_l1:  # a solver's noise is worth little, but takes many blocks
-                x = np.where(np.abs(x) > 2e-7 * peak(x) / x.size, x, 0)
+                x = np.where(np.abs(x) > 2e-7 * inf_norm(x) / x.size, x, 0)
             bounds = self._forgiving_bounds(x, Budget(), slack or solver_tolerance(x))
         if bounds.gap <= ESTIMATE_GAP:
             return bounds.lower / 2 + bounds.upper / 2
@@ -268,10 +266,10 @@ class Norm(ABC):
 
     def _forgiven(self, x: Array, outcome: Outcome, allowed: float) -> Array | None:
         """The point of the domain that `nearest` found, if it is within `allowed` of x."""
-        if not outcome.readings:
+        if not outcome.primal_duals:
             return None
         near = nearest_point(self, x, outcome)
-        return near if peak(near - x) <= allowed else None
+        return near if inf_norm(near - x) <= allowed else None
 
     def _expression(self, x: Any) -> cp.Expression:
         x = as_expression(x, f"The argument of {self._name}")
@@ -288,7 +286,7 @@ class Norm(ABC):
         if not as_array(x, name).size:
             raise ValueError(f"{name} must not be empty, got shape {x.shape}.")
         self.check_shape(x.shape)
-        unit = math.ldexp(0.5, math.frexp(peak(x))[1])
+        unit = math.ldexp(0.5, math.frexp(inf_norm(x))[1])
         return x / unit, unit * bool(x.any())
 
     def _checked_bounds(self, x: Any, budget: Budget, tol: float) -> Bounds:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import NONNEG, Cones
+from cvxnorms.arrays import Array, Shape, inf_norms
+from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
-from cvxnorms.conic.program import peaks
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.results import NEGLIGIBLE, Decomposition
 
 
@@ -19,7 +18,7 @@ def ray_form(matrix: Any, every: sp.csr_array | None = None) -> Form:
     """
     matrix = sp.csr_array(matrix)
     count, known = matrix.shape[0], matrix if every is None else every
-    largest = peaks(known.indices, known.data, matrix.shape[1])
+    largest = inf_norms(known.indices, known.data, matrix.shape[1])
     link = sp.diags_array(1 / np.where(largest, largest, largest.max() or 1), format="csr")
     cones = Cones.linear(NONNEG, count)
     return Form.of_pieces(link, link @ matrix.T, sp.eye_array(count), np.ones(count), cones)

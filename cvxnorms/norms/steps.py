@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array
 from cvxnorms.norms.sums import running_sums
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 
 # A shrunken entry below this share of its input is rounding error, and becomes an exact zero.
 ROUNDING = 1e-14

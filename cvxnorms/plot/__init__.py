@@ -9,6 +9,6 @@ except ImportError as error:
 
 from cvxnorms.plot.balls import unit_ball
 from cvxnorms.plot.curves import bounds, iterates, path
-from cvxnorms.plot.terms import decomposition
+from cvxnorms.plot.decompositions import decomposition
 
 __all__ = ["bounds", "decomposition", "iterates", "path", "unit_ball"]

@@ -8,7 +8,8 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgb
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection  # type: ignore[import-untyped]
 from scipy.spatial import ConvexHull
 
-from cvxnorms.inputs import Array, as_shape
+from cvxnorms.arrays import Array
+from cvxnorms.inputs import as_shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.plot.common import check_axes, expect, given_or_new
 from cvxnorms.plot.polytopes import ACCURACY, polytope

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 from cvxnorms.plot.common import COLOURS, LITERAL, expect, given_or_new
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
 

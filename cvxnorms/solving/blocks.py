@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Array
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.tolerances import NOISE
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 
-from cvxnorms.conic.atom import NormAtom, atoms_in
-from cvxnorms.conic.trees import identity
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
+from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
 from cvxnorms.solving.loop import Round
 

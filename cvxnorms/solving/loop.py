@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from typing import NamedTuple
 
+from cvxnorms.bridge.compiling import Master
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import relative_gap
 from cvxnorms.checks.pricing import scaled_bound
-from cvxnorms.conic.certify import Goal, Solution, solutions
-from cvxnorms.conic.compiling import Outline
-from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Candidate, Goal
+from cvxnorms.conic.proposals import solutions
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.minorants import relaxed_bound
-from cvxnorms.solving.terms import Reading, Term, read, splice
+from cvxnorms.solving.working_set import PrimalDual, Term, read, splice
 
 INACCURATE, USER_LIMIT, FAILED = "optimal_inaccurate", "user_limit", "solver_error"
 # A point with a larger relative residual than this bounds nothing.
@@ -46,9 +46,9 @@ class Outcome:
     status: str = USER_LIMIT
     lower: float = -math.inf
     upper: float = math.inf
-    solution: Solution | None = None
-    readings: list[Reading] = field(default_factory=list)
-    excesses: list[float] = field(default_factory=list)
+    solution: Candidate | None = None
+    primal_duals: list[PrimalDual] = field(default_factory=list)
+    violations: list[float] = field(default_factory=list)
     history: list[Round] = field(default_factory=list)
 
     @property
@@ -68,35 +68,39 @@ class Settings(NamedTuple):
 
 
 def minimise(
-    outline: Outline, budget: Budget, settings: Settings, starts: Sequence[Chosen | None] = ()
+    master: Master, budget: Budget, settings: Settings, starts: Sequence[Chosen | None] = ()
 ) -> Outcome:
-    """`starts` may hold a first working set for each slot."""
-    outcome = _Loop(outline, budget, settings, starts).run()
+    """`starts` may hold a first working set for each epigraph."""
+    outcome = _Loop(master, budget, settings, starts).run()
     if outcome.status == UNBOUNDED:
         # A ray of descent shows unboundedness only if there is a point to start from.
-        program = outline.program
-        aimless = outline._replace(program=replace(program, P=program.P * 0, q=program.q * 0))
+        program = master.program
+        aimless = master._replace(program=replace(program, P=program.P * 0, q=program.q * 0))
         check = _Loop(aimless, budget, settings._replace(report=None), ()).run()
         if check.status == INFEASIBLE:
             return check
         if check.upper == math.inf:
-            return Outcome(USER_LIMIT if check.status == USER_LIMIT else FAILED, history=outcome.history)
+            return Outcome(
+                USER_LIMIT if check.status == USER_LIMIT else FAILED, history=outcome.history
+            )
     return outcome
 
 
 class _Loop:
     def __init__(
-        self, outline: Outline, budget: Budget, settings: Settings, starts: Sequence[Chosen | None]
+        self, master: Master, budget: Budget, settings: Settings, starts: Sequence[Chosen | None]
     ) -> None:
-        self.outer, self.slots = outline
+        self.outer, self.epigraphs = master
         self.budget = budget
         self.tol, self.solver, self.rough, self.report, self.judged = settings
         self.judged &= not self.rough
-        starts = starts or [None] * len(self.slots)
-        self.terms = [Term(slot, start) for slot, start in zip(self.slots, starts, strict=True)]
+        starts = starts or [None] * len(self.epigraphs)
+        self.terms = [
+            Term(epigraph, start) for epigraph, start in zip(self.epigraphs, starts, strict=True)
+        ]
         self.outcome = Outcome()
         self.last_value = math.inf
-        self.last_solution: Solution | None = None
+        self.last_solution: Candidate | None = None
 
     def run(self) -> Outcome:
         for widenings in count():
@@ -106,11 +110,16 @@ class _Loop:
                 break
         outcome = self.outcome
         # Scaling the dual point is as good as this only where every norm is a penalty.
-        penalties = all(self.outer.q[slot.column] > 0 for slot in self.slots)
+        penalties = all(self.outer.q[epigraph.column] > 0 for epigraph in self.epigraphs)
         weak = outcome.lower == -math.inf or not penalties
-        if self.judged and weak and outcome.status != OPTIMAL and any(outcome.excesses):
+        if self.judged and weak and outcome.status != OPTIMAL and any(outcome.violations):
             bound = relaxed_bound(
-                self.outer, self.terms, outcome.readings, outcome.excesses, self.budget, self.solver
+                self.outer,
+                self.terms,
+                outcome.primal_duals,
+                outcome.violations,
+                self.budget,
+                self.solver,
             )
             outcome.lower = min(max(outcome.lower, bound), outcome.upper)
             self._log()
@@ -118,7 +127,7 @@ class _Loop:
 
     def _round(self) -> bool:
         """Solve the restricted problem, and return whether the working sets grew."""
-        program = splice(self.outer, self.slots, [term.form for term in self.terms])
+        program = splice(self.outer, self.epigraphs, [term.form for term in self.terms])
         # The bounds are one slack either side of the value, and pricing takes a little more.
         tol = self.tol / (1.5 if self.judged else 2.5)
         improving = solutions(program, self.budget, Goal(tol, self.solver, self.judged, self.rough))
@@ -132,8 +141,8 @@ class _Loop:
         for better in chain([solution], improving):
             early = self.rough or (falling and better is solution) or better.status != OPTIMAL
             if early and better.estimate.error <= 1e-3 and not self._out_of_time():
-                readings, new = self._price(better, ROUGH_MARGIN, prove=False)
-                if self._close_enough() or self._grow(better, readings, new):
+                primal_duals, new = self._price(better, ROUGH_MARGIN, prove=False)
+                if self._close_enough() or self._grow(better, primal_duals, new):
                     return self.outcome.status != OPTIMAL
 
         solution = self.last_solution = better
@@ -143,22 +152,26 @@ class _Loop:
         margin = min(MARGIN, self.tol / 10) if solution.status == OPTIMAL else RAY_MARGIN
         margin = max(margin, self.tol / 100, solution.estimate.error)
         if self.judged:
-            margin = 0.0 if solution.verdict.error <= self.tol else min(solution.estimate.error, ROUGH_MARGIN)
-        readings, new = self._price(solution, margin, prove=False)
+            margin = (
+                0.0
+                if solution.verdict.error <= self.tol
+                else min(solution.estimate.error, ROUGH_MARGIN)
+            )
+        primal_duals, new = self._price(solution, margin, prove=False)
         if self._close_enough():
             return False
         if all(blocks is None for blocks in new) and not all(t.proved for t in self.terms):
-            readings, new = self._price(solution, margin, prove=True)
-        if not self._out_of_time() and self._grow(solution, readings, new):
+            primal_duals, new = self._price(solution, margin, prove=True)
+        if not self._out_of_time() and self._grow(solution, primal_duals, new):
             return True
         if solution is self.outcome.solution and not all(term.proved for term in self.terms):
-            encore = self.budget.encore()
-            for term, reading in zip(self.terms, readings, strict=True):
-                term.tighten(reading, encore)
-            self._record(solution, readings)
+            grace_period = self.budget.grace_period()
+            for term, reading in zip(self.terms, primal_duals, strict=True):
+                term.tighten(reading, grace_period)
+            self._record(solution, primal_duals)
         self._log()
         if all(term.proved for term in self.terms):
-            self._conclude(solution, readings)
+            self._conclude(solution, primal_duals)
         return False
 
     def _widen(self) -> bool:
@@ -170,10 +183,10 @@ class _Loop:
         stuck = status == FAILED or (status == INACCURATE and last and last.estimate.error > 1e-4)
         if not stuck or self._out_of_time():
             return False
-        readings: Sequence[Reading | None] = [None] * len(self.terms)
+        primal_duals: Sequence[PrimalDual | None] = [None] * len(self.terms)
         if last:
-            readings = read(self.outer, self.terms, last.point, last.status != OPTIMAL)
-        grown = [t.widen(r, self.budget) for t, r in zip(self.terms, readings, strict=True)]
+            primal_duals = read(self.outer, self.terms, last.point, last.status != OPTIMAL)
+        grown = [t.widen(r, self.budget) for t, r in zip(self.terms, primal_duals, strict=True)]
         if any(grown):
             self.outcome = Outcome(history=self.outcome.history)
         return any(grown)
@@ -193,71 +206,90 @@ class _Loop:
         return (self.budget.exhausted() and open_ended) or self.budget.overtime or crowded
 
     def _price(
-        self, solution: Solution, margin: float, prove: bool
-    ) -> tuple[list[Reading], list[Chosen | None]]:
-        readings = priced = read(self.outer, self.terms, solution.point, solution.status != OPTIMAL)
+        self, solution: Candidate, margin: float, prove: bool
+    ) -> tuple[list[PrimalDual], list[Chosen | None]]:
+        primal_duals = priced = read(
+            self.outer, self.terms, solution.point, solution.status != OPTIMAL
+        )
         if solution.feasible is not None:  # the blocks of a dual norm must hold at that point
-            priced = read(self.outer, self.terms, solution.point._replace(x=solution.feasible), False)
+            priced = read(
+                self.outer, self.terms, solution.point._replace(x=solution.feasible), False
+            )
         pairs = zip(self.terms, priced, strict=True)
         new = [term.price(reading, margin, self.budget, prove) for term, reading in pairs]
         usable = ROUGHLY_USABLE if self.rough else USABLE
-        if solution.status == OPTIMAL and (solution.estimate.error <= usable or (self.judged and margin != ROUGH_MARGIN or solution.polished)):
-            self._record(solution, readings)
-        return readings, new
+        if solution.status == OPTIMAL and (
+            solution.estimate.error <= usable
+            or (self.judged and margin != ROUGH_MARGIN or solution.polished)
+        ):
+            self._record(solution, primal_duals)
+        return primal_duals, new
 
-    def _grow(self, solution: Solution, readings: list[Reading], new: list[Chosen | None]) -> bool:
+    def _grow(
+        self, solution: Candidate, primal_duals: list[PrimalDual], new: list[Chosen | None]
+    ) -> bool:
         if all(blocks is None for blocks in new):
             return False
         self._log()
-        for term, reading, blocks in zip(self.terms, readings, new, strict=True):
+        for term, reading, blocks in zip(self.terms, primal_duals, new, strict=True):
             if blocks is not None:
                 term.grow(blocks, reading if solution.status == OPTIMAL else None)
         return True
 
-    def _settled(self, readings: list[Reading], polar: bool) -> bool:
+    def _settled(self, primal_duals: list[PrimalDual], polar: bool) -> bool:
         """Whether the blocks left out of the norms, or of the dual norms, barely matter."""
         return all(
             term.settled
             if self.judged
             else term.excess <= USABLE * abs(reading.t if term.polar else reading.multiplier)
-            for term, reading in zip(self.terms, readings, strict=True)
+            for term, reading in zip(self.terms, primal_duals, strict=True)
             if term.polar == polar
         )
 
-    def _record(self, solution: Solution, readings: list[Reading]) -> None:
+    def _record(self, solution: Candidate, primal_duals: list[PrimalDual]) -> None:
         outcome, terms, verdict = self.outcome, self.terms, solution.verdict
-        excesses = [0 if term.polar else term.excess for term in terms]
+        violations = [0 if term.polar else term.excess for term in terms]
         least, upper, curvature = verdict.lower, verdict.upper, verdict.curvature
         if not self.judged:
             value, error_bound, *_ = solution.estimate
             x = solution.point.x[: self.outer.q.size]
-            least, upper, curvature = value - error_bound, value + error_bound, x @ (self.outer.P @ x)
-        columns = [slot.column for slot in self.slots]
-        lower = scaled_bound(self.outer, columns, excesses, least, curvature)
-        if self._settled(readings, polar=False):
-            missed = sum(e * abs(r.t) for e, r in zip(excesses, readings, strict=True))
+            least, upper, curvature = (
+                value - error_bound,
+                value + error_bound,
+                x @ (self.outer.P @ x),
+            )
+        columns = [epigraph.column for epigraph in self.epigraphs]
+        lower = scaled_bound(self.outer, columns, violations, least, curvature)
+        if self._settled(primal_duals, polar=False):
+            missed = sum(e * abs(r.t) for e, r in zip(violations, primal_duals, strict=True))
             lower = max(lower, least - missed)
         outcome.lower = max(lower, outcome.lower)
-        if self._settled(readings, polar=True):
-            pairs = zip(terms, readings, strict=True)
+        if self._settled(primal_duals, polar=True):
+            pairs = zip(terms, primal_duals, strict=True)
             upper += sum(t.excess * r.multiplier for t, r in pairs if t.polar)
             if upper <= outcome.upper or verdict.error <= self.tol or not self.judged:
                 outcome.upper = upper
-                outcome.solution, outcome.readings, outcome.excesses = solution, readings, excesses
+                outcome.solution, outcome.primal_duals, outcome.violations = (
+                    solution,
+                    primal_duals,
+                    violations,
+                )
             # A rough point's bounds give way to the polished ones that contradict them.
             if outcome.lower > min(outcome.upper, verdict.value):
                 outcome.lower = min(lower, outcome.upper)
 
-    def _conclude(self, solution: Solution, readings: list[Reading]) -> None:
+    def _conclude(self, solution: Candidate, primal_duals: list[PrimalDual]) -> None:
         outcome = self.outcome
         error = solution.verdict.error if self.judged else solution.estimate.error
         if solution.status != OPTIMAL:
-            settled = self._settled(readings, polar=solution.status == UNBOUNDED) or not self.judged
+            settled = (
+                self._settled(primal_duals, polar=solution.status == UNBOUNDED) or not self.judged
+            )
             if error > 1e-8 or not settled:
                 self._fail()
                 return
             outcome.status = solution.status
-            outcome.solution, outcome.readings, outcome.excesses = solution, readings, []
+            outcome.solution, outcome.primal_duals, outcome.violations = solution, primal_duals, []
             outcome.lower = outcome.upper = solution.verdict.value
         elif outcome.solution is not solution:
             self._fail()

@@ -7,17 +7,17 @@ multiplier plus its excess.
 import math
 
 from cvxnorms.budget import Budget
-from cvxnorms.conic.certify import Goal, solutions
-from cvxnorms.conic.program import Program
-from cvxnorms.conic.solvers import OPTIMAL
-from cvxnorms.solving.terms import Reading, Term, minorant, splice
+from cvxnorms.conic.candidate import OPTIMAL, Goal
+from cvxnorms.conic.proposals import solutions
+from cvxnorms.program import Program
+from cvxnorms.solving.working_set import PrimalDual, Term, minorant, splice
 
 
 def relaxed_bound(
     outer: Program,
     terms: list[Term],
-    readings: list[Reading],
-    excesses: list[float],
+    primal_duals: list[PrimalDual],
+    violations: list[float],
     budget: Budget,
     solver: str | None,
 ) -> float:
@@ -26,8 +26,8 @@ def relaxed_bound(
         term.form
         if term.blocks is None or term.polar
         else minorant(reading.u / (reading.multiplier + excess or math.inf))
-        for term, reading, excess in zip(terms, readings, excesses, strict=True)
+        for term, reading, excess in zip(terms, primal_duals, violations, strict=True)
     ]
-    program = splice(outer, [term.slot for term in terms], forms)
+    program = splice(outer, [term.epigraph for term in terms], forms)
     found = solutions(program, budget, Goal(1e-8, solver))
     return max((s.verdict.lower for s in found if s.status == OPTIMAL), default=-math.inf)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, inf_norm, selection
+from cvxnorms.bridge.compiling import Epigraph, Master
 from cvxnorms.budget import Budget
-from cvxnorms.conic.compiling import Outline, Slot
-from cvxnorms.conic.cones import NONNEG, Cones
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.conic.program import Program, peak
-from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL
+from cvxnorms.cones import NONNEG, Cones
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL
+from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array
+from cvxnorms.program import Program
 from cvxnorms.results import Bounds
 from cvxnorms.solving.loop import USER_LIMIT, Outcome, Settings, minimise
 
@@ -29,26 +29,28 @@ def conic_bounds(norm: Any, x: Array, budget: Budget, tol: float) -> Bounds:
     nothing, first = np.zeros(0, dtype=np.intp), np.zeros(1, dtype=np.intp)
     P, A = sp.csr_array((1, 1)), sp.csr_array((0, 1))
     program = Program(P, np.ones(1), 0.0, A, np.zeros(0), Cones.linear(NONNEG, 0), nothing, first)
-    slot = Slot(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel())
+    epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel())
     blocks = None if isinstance(norm, Form) else norm._blocks(x.shape)
     # A dense x needs about a block for each entry, so a working set would save little.
     most = 30 * x.size * (np.count_nonzero(x) > x.size / 2)
     starts = [blocks.every()] if blocks and blocks.count <= min(blocks.limit, most) else []
-    outcome = minimise(Outline(program, [slot]), budget, Settings(tol, rough=tol > 1e-8), starts)
+    outcome = minimise(Master(program, [epigraph]), budget, Settings(tol, rough=tol > 1e-8), starts)
     if outcome.status == INFEASIBLE:
-        ray = outcome.readings[0].u
+        ray = outcome.primal_duals[0].u
         if np.vdot(ray, x) > 1e-6 * np.linalg.norm(ray) * np.linalg.norm(x):
             return Bounds(math.inf, math.inf, ray)
     if outcome.status not in (OPTIMAL, USER_LIMIT):
         # Just outside the domain no solver can tell, but the distance to it is well posed.
         near = nearest(norm, x, budget)
-        if near.status == OPTIMAL and peak(away := x - near.readings[0].x) > EDGE * peak(x):
+        if near.status == OPTIMAL and inf_norm(
+            away := x - near.primal_duals[0].x
+        ) > EDGE * inf_norm(x):
             return Bounds(math.inf, math.inf, away)
     if outcome.upper == math.inf:
         u = x / (blocks.dual_bounds(x, budget).upper or math.inf) if blocks else np.zeros_like(x)
         return Bounds(float(np.vdot(u, x)), math.inf, u)
 
-    (reading,), (excess,) = outcome.readings, outcome.excesses
+    (reading,), (excess,) = outcome.primal_duals, outcome.violations
     u = reading.u / (max(reading.multiplier, 1) + excess)
     upper_witness = (
         blocks.decompose(x, reading.chosen, reading.latent) if blocks else reading.latent
@@ -87,21 +89,25 @@ def nearest(
         np.append(np.zeros(n, dtype=np.intp), 1),
     )
     offset = np.zeros(n) if short else v.ravel()
-    slot = Slot(norm, v.shape, n, selection(np.arange(n), n + 1), offset)
-    return minimise(Outline(program, [slot]), budget, Settings(tol, rough=rough, judged=False))
+    epigraph = Epigraph(norm, v.shape, n, selection(np.arange(n), n + 1), offset)
+    return minimise(Master(program, [epigraph]), budget, Settings(tol, rough=rough, judged=False))
 
 
 def conic_prox(norm: Any, v: Array, **penalty: Any) -> Array:
     """The minimiser of `nearest`, whose optimality conditions hold to rounding."""
     outcome = nearest(norm, v, Budget(), **penalty)
     sharp = outcome.status == OPTIMAL and outcome.solution and outcome.solution.polished
-    size = peak(outcome.readings[0].x) if outcome.readings else 0.0
-    if size < 10 * SHORT * peak(v) and (size or not sharp) and outcome.status != USER_LIMIT:
+    size = inf_norm(outcome.primal_duals[0].x) if outcome.primal_duals else 0.0
+    if size < 10 * SHORT * inf_norm(v) and (size or not sharp) and outcome.status != USER_LIMIT:
         again = nearest(norm, v, Budget(), short=True, **penalty)
         # A gap g here leaves an error of √(2g·SHORT) in x, so the point need not be sharp.
-        if again.solution and again.readings and max(again.gap, again.solution.estimate.error) <= 5e-11:
+        if (
+            again.solution
+            and again.primal_duals
+            and max(again.gap, again.solution.estimate.error) <= 5e-11
+        ):
             x = SHORT * nearest_point(norm, v, again)
-            return np.where(np.abs(x) > 1e-13 * peak(v), x, 0.0)
+            return np.where(np.abs(x) > 1e-13 * inf_norm(v), x, 0.0)
     if not sharp:
         cause = "the search ran out of time" if outcome.status == USER_LIMIT else "no solver did"
         raise AccuracyError(
@@ -113,9 +119,9 @@ def conic_prox(norm: Any, v: Array, **penalty: Any) -> Array:
 
 def nearest_point(norm: Any, v: Array, outcome: Outcome) -> Array:
     """The minimiser that `nearest` found, with exact zeros."""
-    x, _, _, _, latent, chosen = outcome.readings[0]
+    x, _, _, _, latent, chosen = outcome.primal_duals[0]
     if blocks := norm._blocks(v.shape):
         # A sum of atoms is inside the domain, however small it is beside the rounding of v.
         x = blocks.decompose(x, chosen, latent).rebuild()
-        return x if peak(x) > 1e-13 * peak(v) else 0 * v
-    return np.where(np.abs(x) > 1e-11 * peak(v), x, 0.0)
+        return x if inf_norm(x) > 1e-13 * inf_norm(v) else 0 * v
+    return np.where(np.abs(x) > 1e-11 * inf_norm(v), x, 0.0)

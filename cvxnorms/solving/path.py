@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array
+from cvxnorms.bridge.compiling import Compiled, Master
+from cvxnorms.bridge.trees import identity
 from cvxnorms.budget import Budget
-from cvxnorms.conic.compiling import Compiled, Outline
-from cvxnorms.conic.trees import identity
-from cvxnorms.inputs import Array, as_array, as_choice, as_count, same_up_to_ones
+from cvxnorms.inputs import as_array, as_choice, as_count, same_up_to_ones
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.curved import minimise_curved
@@ -124,7 +125,7 @@ def path(
         compilations = _compilations(problem, parameter, values)
         solved: Iterator[tuple[Compiled, Outcome]]
         if executor is None:
-            solved = ((compiled, sweep.next(compiled.outline)) for compiled in compilations)
+            solved = ((compiled, sweep.next(compiled.master)) for compiled in compilations)
         else:
             solved = _in_parallel(list(compilations), sweep, executor, chunks)
         for value, (compiled, outcome) in zip(values, solved, strict=True):
@@ -169,30 +170,30 @@ def _compilations(
     for value in values:
         parameter.value = value
         compiled = Compiled(problem)
-        program = compiled.outline.program
+        program = compiled.master.program
         # Most parameters leave the matrix alone, and one copy of it then serves every value.
         if last is not None and last.shape == program.A.shape and not (last != program.A).nnz:
-            compiled.outline = compiled.outline._replace(program=replace(program, A=last))
-        last = compiled.outline.program.A
+            compiled.master = compiled.master._replace(program=replace(program, A=last))
+        last = compiled.master.program.A
         yield compiled
 
 
 class _Sweep:
-    """Solves outlines in turn, each from the working sets of the one before."""
+    """Solves masters in turn, each from the working sets of the one before."""
 
     def __init__(self, settings: Settings, time_limit: float | None) -> None:
         Budget(time_limit)  # refuses a bad limit before anything changes
         self._settings, self._time_limit = settings, time_limit
         self._starts: list[Chosen | None] = []
 
-    def next(self, outline: Outline) -> Outcome:
-        starts = self._starts if len(self._starts) == len(outline.slots) else []
-        outcome = minimise_curved(outline, Budget(self._time_limit), self._settings, starts)
-        self._starts = [reading.chosen for reading in outcome.readings]
+    def next(self, master: Master) -> Outcome:
+        starts = self._starts if len(self._starts) == len(master.epigraphs) else []
+        outcome = minimise_curved(master, Budget(self._time_limit), self._settings, starts)
+        self._starts = [reading.chosen for reading in outcome.primal_duals]
         return outcome
 
-    def run(self, outlines: list[Outline]) -> list[Outcome]:
-        return list(map(self.next, outlines))
+    def run(self, masters: list[Master]) -> list[Outcome]:
+        return list(map(self.next, masters))
 
 
 def _in_parallel(
@@ -201,7 +202,7 @@ def _in_parallel(
     """Only matrices travel: CVXPY's objects would clash with a worker's own numbering."""
     size = -(-len(compilations) // chunks)
     runs = [compilations[first : first + size] for first in range(0, len(compilations), size)]
-    futures = [executor.submit(copy(sweep).run, [c.outline for c in run]) for run in runs]
+    futures = [executor.submit(copy(sweep).run, [c.master for c in run]) for run in runs]
     try:
         for run, future in zip(runs, futures, strict=True):
             yield from zip(run, future.result(), strict=True)

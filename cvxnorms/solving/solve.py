@@ -8,17 +8,17 @@ from contextlib import contextmanager
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, inf_norm
+from cvxnorms.bridge import internals
+from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.bridge.compiling import Compiled
+from cvxnorms.bridge.evaluation import objective_if_feasible
+from cvxnorms.bridge.trees import identity, nodes
 from cvxnorms.budget import Budget
-from cvxnorms.conic import internals
-from cvxnorms.conic.atom import atoms_in
 from cvxnorms.conic.attempts import SOLVERS
-from cvxnorms.conic.compiling import Compiled
-from cvxnorms.conic.evaluation import objective_if_feasible
-from cvxnorms.conic.program import peak
-from cvxnorms.conic.solvers import INFEASIBLE, OPTIMAL, UNBOUNDED
-from cvxnorms.conic.trees import identity, nodes
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.errors import AccuracyError, AccuracyWarning
-from cvxnorms.inputs import Array, as_choice, as_nonnegative
+from cvxnorms.inputs import as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate, Evaluation
 from cvxnorms.solving.curved import minimise_curved
 from cvxnorms.solving.loop import FAILED, INACCURATE, USER_LIMIT, Outcome, Round, Settings
@@ -71,7 +71,7 @@ def solve(
 
     with line, cleared_on_failure(problem):
         compiled = Compiled(problem)
-        outcome = minimise_curved(compiled.outline, budget, settings._replace(report=report))
+        outcome = minimise_curved(compiled.master, budget, settings._replace(report=report))
         return conclude(problem, compiled, outcome, budget)
 
 
@@ -111,9 +111,11 @@ def cleared_on_failure(problem: cp.Problem) -> Iterator[None]:
         raise
 
 
-def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: Budget) -> Certificate:
+def conclude(
+    problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: Budget
+) -> Certificate:
     """Leave the outcome on the problem, and describe it."""
-    status, solution, outer = outcome.status, outcome.solution, compiled.outline.program
+    status, solution, outer = outcome.status, outcome.solution, compiled.master.program
     if status == FAILED and not (solution and solution.usable):
         raise AccuracyError(
             "No solver found a point that meets the constraints, or a ray that proves there is "
@@ -126,14 +128,20 @@ def conclude(problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: 
     if solution and solution.status != UNBOUNDED:
         z = solution.point.z[: outer.b.size]
         x = solution.point.x[: outer.q.size] if solution.status == OPTIMAL else None
-    if status in (INACCURATE, USER_LIMIT) and not (solution and solution.polished and outcome.upper < math.inf):
-        value, x = _evaluated(problem, compiled, outcome, budget.encore())
+    if status in (INACCURATE, USER_LIMIT) and not (
+        solution and solution.polished and outcome.upper < math.inf
+    ):
+        value, x = _evaluated(problem, compiled, outcome, budget.grace_period())
         z = None if x is None else z
     compiled.unpack(status, value := sign * value, x, z, seconds)
 
     _, lower, upper, _ = _signed(problem, Round(0, outcome.lower, outcome.upper, 0))
     history = tuple(_signed(problem, entry) for entry in outcome.history)
-    evaluations = () if not outcome.readings or x is None else tuple(_evaluations(problem, compiled, outcome))
+    evaluations = (
+        ()
+        if not outcome.primal_duals or x is None
+        else tuple(_evaluations(problem, compiled, outcome))
+    )
     residual = float(solution.verdict.residual) if solution else math.inf
     if status not in (OPTIMAL, INFEASIBLE, UNBOUNDED):
         remedy = (
@@ -154,7 +162,7 @@ def _evaluated(
     That point may be poor only in the variables that CVXPY added, so the objective is evaluated
     there too, and at 0 if the point is no answer. `outcome` is brought up to date.
     """
-    solution, size = outcome.solution, compiled.outline.program.q.size
+    solution, size = outcome.solution, compiled.master.program.q.size
     usable = solution is not None and solution.usable
     points = [solution.point.x[:size]] if solution else []
     values = []
@@ -165,7 +173,7 @@ def _evaluated(
     if solution and usable and outcome.upper <= values[best]:
         return solution.verdict.value, points[0]
     if not solution or best or values[best] == math.inf:
-        outcome.readings, outcome.excesses = [], []
+        outcome.primal_duals, outcome.violations = [], []
     outcome.upper = values[best]
     outcome.lower = min(outcome.lower, outcome.upper)
     return values[best], points[best] if values[best] < math.inf else None
@@ -182,25 +190,27 @@ def _evaluations(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> I
     """Each norm at the solution. An atom whose value the solve proved is told that value."""
     atoms = {atom.memo.number: atom for atom in atoms_in(problem)}
     # Inner atoms come first, so that their values are known when an outer argument is read.
-    for slot, reading, excess in zip(
-        compiled.outline.slots, outcome.readings, outcome.excesses, strict=True
+    for epigraph, reading, excess in zip(
+        compiled.master.epigraphs, outcome.primal_duals, outcome.violations, strict=True
     ):
         x, t, u, multiplier = reading[:4]
-        atom = atoms[slot.number]
+        atom = atoms[epigraph.number]
         # u proves that t is the norm of x, to 1e-9, or x is 0.
         worth = float(np.vdot(u, x))
         proved = multiplier > 0 and abs(worth - t * (multiplier + excess)) <= 1e-9 * worth
         proved = proved and outcome.status == OPTIMAL
         if not atom.args[0].is_affine():
-            # The slot holds only a bound on such an argument, which may be slack.
+            # The epigraph holds only a bound on such an argument, which may be slack.
             x, proved = atom.present_arguments()[0], False
         if proved:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 arguments = atom.present_arguments()
-            if peak(arguments[0] - x) <= 1e-12 * peak(x):
+            if inf_norm(arguments[0] - x) <= 1e-12 * inf_norm(x):
                 atom.memo.keep(arguments, float(t))
-        has_pieces = reading.chosen is not None and slot.norm._blocks(slot.shape) is not None
+        has_pieces = (
+            reading.chosen is not None and epigraph.norm._blocks(epigraph.shape) is not None
+        )
         useful = has_pieces and (proved or outcome.status == USER_LIMIT)
-        useful = useful and peak(x - reading.x) <= 1e-12 * peak(x)
+        useful = useful and inf_norm(x - reading.x) <= 1e-12 * inf_norm(x)
         pieces = (reading.chosen, reading.latent) if useful else None
-        yield Evaluation(slot.number, identity(atom.args[0]), slot.norm, x, pieces)
+        yield Evaluation(epigraph.number, identity(atom.args[0]), epigraph.norm, x, pieces)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm

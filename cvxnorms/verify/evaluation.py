@@ -6,8 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.budget import Budget
-from cvxnorms.conic.atom import NormAtom, atoms_in
 from cvxnorms.solving.operators import nearest, nearest_point
 from cvxnorms.verify.expressions import dense
 
@@ -59,10 +59,10 @@ class Evaluator:
         bounds, away = norm.bounds(x, self._time_limit), (0.0, 0.0)
         if bounds.lower == math.inf:
             outcome = nearest(norm, x, Budget(self._time_limit))
-            if not outcome.readings:
+            if not outcome.primal_duals:
                 return (0.0, math.inf), (0.0, math.inf)
             near = nearest_point(norm, x, outcome)
-            bounds, distance = norm.bounds(near, self._time_limit), peak(near - x) / peak(x)
+            bounds, distance = norm.bounds(near, self._time_limit), inf_norm(near - x) / inf_norm(x)
             away = distance if outcome.status == cp.OPTIMAL else 0.0, distance
         return (bounds.lower, bounds.upper), away
 
@@ -71,7 +71,7 @@ def number(expression: cp.Expression) -> float:
     return float(np.real(expression.value).item())
 
 
-def peak(value: Any) -> float:
+def inf_norm(value: Any) -> float:
     """The largest magnitude; infinite if there is a NaN."""
     largest = float(np.abs(dense(value)).max(initial=0))
     return math.inf if math.isnan(largest) else largest

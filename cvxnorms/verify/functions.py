@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array, Shape, as_array, as_choice, as_count, as_nonnegative
+from cvxnorms.inputs import as_array, as_choice, as_count, as_nonnegative
 from cvxnorms.norms.base import Norm
 from cvxnorms.verify.diagnosis import diagnose
 from cvxnorms.verify.probes import SCALES, points, steps

@@ -6,9 +6,9 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.conic.atom import atoms_in
+from cvxnorms.arrays import Array
+from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
 from cvxnorms.verify.evaluation import Point, number

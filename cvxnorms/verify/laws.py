@@ -13,8 +13,8 @@ import cvxpy as cp
 import numpy as np
 from numpy.random import Generator
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Decomposition
 from cvxnorms.verify.samples import length, sample

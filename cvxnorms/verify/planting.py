@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg.blas import dger
 
+from cvxnorms.arrays import Array
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Array, as_count
+from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
 from cvxnorms.verify.samples import checked_shape, length, natural_step
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.verify.samples import length, natural_step, sample
 

@@ -11,11 +11,12 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 from cvxpy.transforms import indicator
 
-from cvxnorms.conic.atom import atoms_in
+from cvxnorms.arrays import inf_norm
+from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.solve import solve
-from cvxnorms.verify.evaluation import Evaluator, Interval, Point, number, peak
+from cvxnorms.verify.evaluation import Evaluator, Interval, Point, number
 from cvxnorms.verify.expressions import dense, expanded, summands, total
 from cvxnorms.verify.samples import length
 from cvxnorms.verify.units import Units
@@ -124,7 +125,7 @@ class Reference:
         for upper in False, True:
             self.evaluator.use_bounds(upper)
             values.append(number(total(self.terms)))
-            misses.append([peak(_violation(c) / unit) for c, unit in self._checked])
+            misses.append([inf_norm(_violation(c) / unit) for c, unit in self._checked])
         for (constraint, _), *ends in zip(self._checked, *misses, strict=True):
             violations.append(((min(ends), max(ends)), constraint))
         sizes = self._units.variables
@@ -212,4 +213,4 @@ def _off_attributes(variable: cp.Variable, array: Any) -> float:
         outside = array.copy()
         outside[np.diag_indices_from(array) if declared["diag"] else variable.sparse_idx] = 0
         excesses.append(outside)
-    return max(map(peak, excesses), default=0.0)
+    return max(map(inf_norm, excesses), default=0.0)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxnorms.inputs import Array, Shape, as_shape
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.inputs import as_shape
 from cvxnorms.norms.base import Norm
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.inputs import Array, as_nonnegative, same_up_to_ones
+from cvxnorms.arrays import Array
+from cvxnorms.inputs import as_nonnegative, same_up_to_ones
 from cvxnorms.verify.evaluation import Point
 from cvxnorms.verify.expressions import dense
 from cvxnorms.verify.hints import Names, penalty_scale, wrong_groups

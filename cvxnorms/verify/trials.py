@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import Array
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array
 from cvxnorms.norms.base import VALUE_TOLERANCE, Norm
 from cvxnorms.verify.samples import length
 

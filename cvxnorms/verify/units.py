@@ -12,8 +12,9 @@ import numpy as np
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.constraints import Equality, Inequality
 
-from cvxnorms.conic.atom import atoms_in
-from cvxnorms.verify.evaluation import Evaluator, Point, number, peak
+from cvxnorms.arrays import inf_norm
+from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.verify.evaluation import Evaluator, Point, number
 from cvxnorms.verify.expressions import affine_parts, centred, dense, null_model, summands, total
 
 # A solve's point is known to about this share of its size, so what is smaller is taken for 0.
@@ -49,7 +50,7 @@ class Units:
             self._penalties = sorted(self._penalties, key=lambda term: abs(number(term)))[:-1]
 
         # A variable that is 0 but for rounding has no size of its own.
-        peaks = [peak(array) for array in point]
+        peaks = [inf_norm(array) for array in point]
         largest = max(peaks, default=0.0)
         flat = not abs(self._at_zero - optimum) > NOISE * abs(optimum)
         self.at_origin = not largest or (largest < NOISE and flat)
@@ -83,8 +84,8 @@ class Units:
         self._evaluator.assign(self._point)
         if not isinstance(constraint, Equality | Inequality):
             sides = constraint.args
-            size = max(peak(_magnitudes(side)) for side in sides)
-            wide = max(peak(_magnitudes(side)) for _ in self._probes(True) for side in sides)
+            size = max(inf_norm(_magnitudes(side)) for side in sides)
+            wide = max(inf_norm(_magnitudes(side)) for _ in self._probes(True) for side in sides)
             return size if size > NOISE * wide else wide or 1.0
 
         value = dense(constraint.expr.value)
@@ -142,13 +143,15 @@ class Units:
         """The size of the terms of each linear row, less a part that all the rows share."""
         values = np.array([dense(rows.value) for _ in self._probes(typical)])
         reach = np.abs(values).max(axis=0)
-        spread = peak(values - values.reshape(len(values), -1)[:, 0].reshape(-1, *[1] * rows.ndim))
-        return np.minimum(reach, spread) if spread > NOISE * peak(reach) else reach
+        spread = inf_norm(
+            values - values.reshape(len(values), -1)[:, 0].reshape(-1, *[1] * rows.ndim)
+        )
+        return np.minimum(reach, spread) if spread > NOISE * inf_norm(reach) else reach
 
 
 def _vanishes(term: cp.Expression) -> bool:
     """Whether the term is 0 at the present point, and all that it is a function of is too."""
-    return not any(peak(part.value) for part in [term, *affine_parts(term)])
+    return not any(inf_norm(part.value) for part in [term, *affine_parts(term)])
 
 
 def _broadcast(term: cp.Expression) -> bool:

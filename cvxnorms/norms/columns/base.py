@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from cvxnorms.arrays import Array
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array
 
 # An entry this close to its threshold, relative to its target, is tied with it and stays zero.
 TIE = 5e-13

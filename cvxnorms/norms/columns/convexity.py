@@ -7,17 +7,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.errors import AccuracyError, NotConvexError
-from cvxnorms.inputs import (
-    SINGLE_ROUNDING,
-    Array,
-    Indices,
-    as_array,
-    as_choice,
-    as_count,
-    frozen,
-    is_single,
-)
+from cvxnorms.inputs import SINGLE_ROUNDING, as_array, as_choice, as_count, frozen, is_single
 from cvxnorms.solving.solve import solve
 
 # The usual weights are exactly singular, so rounding alone makes their margin slightly negative.

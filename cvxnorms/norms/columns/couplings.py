@@ -7,8 +7,8 @@ function of M to minimise over a box.
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array, Indices
 
 STEPS = 120
 # The error in W is at most the root of the gap, so the path is followed far below rounding.
@@ -37,9 +37,9 @@ def balanced_minimiser(H: Array, B: Array) -> tuple[Array, Array]:
         W, S = solved[:, : len(B)].T, solved[:, len(B) :]
         G = W.T @ W
         hessian = _hessian(G, S, i, j) * np.outer(limits, limits)
-        stiffness = np.sum(prices / room, axis=0) + 1e-14 * hessian.diagonal()
+        curvature = np.sum(prices / room, axis=0) + 1e-14 * hessian.diagonal()
         pull = limits * G[i, j] + np.sum(ends * aim / room, axis=0)
-        move = np.linalg.solve(hessian + np.diag(stiffness), pull)
+        move = np.linalg.solve(hessian + np.diag(curvature), pull)
 
         # The error is the duality gap plus Newton's decrement, which is how far W would still move.
         change = np.zeros_like(M)

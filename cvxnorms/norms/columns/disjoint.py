@@ -7,11 +7,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.atom import SquaredNormAtom
-from cvxnorms.conic.cones import NONNEG, SOC, Cones
-from cvxnorms.conic.form import Form, Model, selection
-from cvxnorms.conic.program import peak
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.bridge.atom import SquaredNormAtom
+from cvxnorms.bridge.models import Model
+from cvxnorms.cones import NONNEG, SOC, Cones
+from cvxnorms.conic.form import Form
 from cvxnorms.norms.columns import forms
 from cvxnorms.norms.columns.complementarity import nonnegative_minimisers
 from cvxnorms.norms.columns.weighted import RIDGE, WeightedColumns
@@ -77,7 +77,7 @@ class DisjointNorm(WeightedColumns):
         if not self._live.size:
             return 0 * cp.sum(x), []
         factor = sp.diags_array(self._roots) @ self._factor
-        unit = peak(factor.data)
+        unit = inf_norm(factor.data)
         y, above = (
             x @ selection(self._live, len(self.K)).T,
             cp.Variable((x.shape[0], factor.shape[0])),

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import SOC, Cones, positions
-from cvxnorms.conic.form import psd_rows, selection
-from cvxnorms.inputs import Array, Indices, Shape
+from cvxnorms.arrays import Array, Indices, Shape, selection
+from cvxnorms.cones import SOC, Cones, positions
+from cvxnorms.conic.form import psd_rows
 
 
 class Rows(NamedTuple):

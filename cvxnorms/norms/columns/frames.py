@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.inputs import Array
+from cvxnorms.arrays import Array
 from cvxnorms.results import NEGLIGIBLE
 
 GAP = 2e-13

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
+from cvxnorms.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
 from cvxnorms.conic.form import Form
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import VALUE_TOLERANCE
 from cvxnorms.norms.columns import forms, frames
 from cvxnorms.norms.columns.base import GramNorm, triangle_of

@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import NONNEG, PSD, SOC, triangle
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape, selection
+from cvxnorms.cones import NONNEG, PSD, SOC, triangle
+from cvxnorms.conic.form import Form
 from cvxnorms.norms.columns import forms
 from cvxnorms.norms.columns.base import GramNorm
 from cvxnorms.norms.columns.convexity import TOLERANCE, signed

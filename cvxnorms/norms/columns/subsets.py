@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import Cones
-from cvxnorms.conic.form import Form, psd_rows, selection
-from cvxnorms.inputs import Array, Indices, Shape
+from cvxnorms.cones import Cones
+from cvxnorms.conic.form import Form, psd_rows
 from cvxnorms.norms.columns import forms, frames
 from cvxnorms.results import NEGLIGIBLE, Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, Cones
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.conic.program import peak
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.cones import NONNEG, Cones
+from cvxnorms.conic.form import Form
 from cvxnorms.norms.columns.base import ColumnNorm
 from cvxnorms.norms.columns.convexity import admissible, signed, unit_diagonal
 from cvxnorms.norms.columns.forms import each_row
@@ -71,7 +70,7 @@ class WeightedColumns(ColumnNorm):
 
     def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         y, u = x[:, self._live] * self._roots, np.zeros_like(x)
-        if not (scale := peak(y)):
+        if not (scale := inf_norm(y)):
             return Bounds.exact(0.0, u)
         pull = self._pull(y / scale)
         value = math.sqrt(np.vdot(pull, y / scale))
@@ -80,12 +79,12 @@ class WeightedColumns(ColumnNorm):
 
     def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         free = u * (self.K.diagonal() == 0)
-        if peak(free) > 1e-12 * peak(u):
+        if inf_norm(free) > 1e-12 * inf_norm(u):
             return Bounds(math.inf, math.inf, free)
         if not self._is_direct():
             return super()._dual_bounds(u - free, budget, tol)
         B = u[:, self._live] / self._roots
-        scale = peak(B)
+        scale = inf_norm(B)
         B, W, best = B / scale, np.zeros_like(B), Bounds(0.0, math.inf, np.zeros_like(u))
         for anchor in ANCHORS:
             W, U = self._dual_pair(self._definite + anchor * np.eye(len(B.T)), B + anchor * W)
@@ -118,7 +117,7 @@ class WeightedColumns(ColumnNorm):
 
     def _length(self, y: Array) -> float:
         """f(y), in units, for a y that is not zero."""
-        scale = peak(y)
+        scale = inf_norm(y)
         return scale * math.sqrt(np.vdot(y / scale, self._pull(y / scale)))
 
     @cached_property

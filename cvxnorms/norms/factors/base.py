@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.conic.program import peak
-from cvxnorms.conic.solvers import OPTIMAL
-from cvxnorms.inputs import Array, Shape, as_count
+from cvxnorms.conic.candidate import OPTIMAL
+from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import ESTIMATE_GAP, Norm
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import EDGE, conic_bounds, nearest
@@ -62,9 +62,9 @@ class SymmetricFactorNorm(Norm):
             return bounds
         # On the edge of the domain the value is ill posed for a solver, but the distance is not.
         near, identity = nearest(self, x, budget), np.eye(len(x))
-        if near.status != OPTIMAL or peak(near.readings[0].x - x) > EDGE * peak(x):
+        if near.status != OPTIMAL or inf_norm(near.primal_duals[0].x - x) > EDGE * inf_norm(x):
             return bounds & Bounds(trace, math.inf, identity)
-        *_, latent, chosen = near.readings[0]
+        *_, latent, chosen = near.primal_duals[0]
         blocks = self._blocks(x.shape)
         terms = blocks.decompose(x, np.asarray(chosen), latent) if blocks else latent
         return Bounds(trace, trace, identity, terms)
@@ -83,7 +83,7 @@ class SymmetricFactorNorm(Norm):
         """A quick test: clear the solver's noise, and step inwards along the identity."""
         clean = (x + x.T) / 2
         clean[np.abs(clean) < noise * allowed] = 0
-        if peak(clean - x) > allowed:
+        if inf_norm(clean - x) > allowed:
             return False
         # An empty row is in no piece, so only enough of them stay to fill a block.
         live = clean.any(axis=1)

@@ -7,10 +7,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import PSD
-from cvxnorms.conic.form import Form, Model
-from cvxnorms.inputs import Array, Shape, as_choice
+from cvxnorms.cones import PSD
+from cvxnorms.conic.form import Form
+from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.factors.base import FactorNorm
 from cvxnorms.norms.factors.relaxations import RELAXATIONS

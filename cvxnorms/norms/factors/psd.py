@@ -4,9 +4,10 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxnorms.conic.cones import PSD
+from cvxnorms.arrays import Shape
+from cvxnorms.cones import PSD
 from cvxnorms.conic.form import Form
-from cvxnorms.inputs import Shape, as_choice
+from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.factors.base import SymmetricFactorNorm
 from cvxnorms.norms.factors.relaxations import PSDRelaxation

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.inputs import Array, Indices, as_array
+from cvxnorms.arrays import Array, Indices
+from cvxnorms.inputs import as_array
 from cvxnorms.norms.factors.kq import KQTraceNorm
 from cvxnorms.results import Atoms, Bounds, Decomposition
 

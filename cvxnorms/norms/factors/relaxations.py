@@ -9,10 +9,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, PSD, SOC
-from cvxnorms.conic.form import Model
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.cones import NONNEG, PSD, SOC
 from cvxnorms.norms.factors.base import FactorNorm, SymmetricFactorNorm
 from cvxnorms.norms.groups.k_support import below_product
 from cvxnorms.results import Bounds

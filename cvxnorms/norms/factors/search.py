@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.inputs import Array, Indices
 from cvxnorms.norms.factors.search_spaces import Principal, Rectangular, Space, classes
 from cvxnorms.norms.factors.search_tree import prove_level
 from cvxnorms.solving.blocks import Found

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 TUNING_STEPS = 6
 TINY = 1e-32  # the square of rounding error, as the matrix is scaled to entries of about 1

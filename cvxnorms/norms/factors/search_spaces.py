@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.norms.factors.search_bounds import (
     column_bounds,
     principal_bounds,

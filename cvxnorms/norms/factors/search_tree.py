@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.inputs import Array, Indices
 from cvxnorms.norms.factors.search_spaces import BATCH, Space, batch_size, classes, subsets
 
 FIRST_WIDTH = 100  # nodes a depth in the first sweep, which finds the violators that are easy

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import Cones, positions, triangle, unpack
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.inputs import Array, Indices, Shape
+from cvxnorms.cones import Cones, positions, triangle, unpack
+from cvxnorms.conic.form import Form
 from cvxnorms.norms.factors import search
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks

@@ -6,11 +6,12 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.conic.atom import make_atom
-from cvxnorms.conic.cones import SOC
-from cvxnorms.conic.form import Model
+from cvxnorms.arrays import Array, Indices, Shape
+from cvxnorms.bridge.atom import make_atom
+from cvxnorms.bridge.models import Model
+from cvxnorms.cones import SOC
 from cvxnorms.groups import Groups
-from cvxnorms.inputs import Array, Indices, Shape, as_array, as_choice, frozen
+from cvxnorms.inputs import as_array, as_choice, frozen
 from cvxnorms.norms.base import Norm
 
 

@@ -8,12 +8,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, SOC, Cones
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.conic.program import peak
+from cvxnorms.cones import NONNEG, SOC, Cones
+from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
-from cvxnorms.inputs import Array, Shape, as_choice
+from cvxnorms.inputs import as_choice
 from cvxnorms.norms.groups.base import WeightedGroups, entries, with_heads
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
 from cvxnorms.norms.steps import Spectrum
@@ -95,7 +95,7 @@ class GroupNorm(WeightedGroups):
         free = np.zeros_like(u)
         rows = groups.uncovered(len(u))
         free[rows] = u[rows]
-        if peak(free) > 1e-12 * peak(u):
+        if inf_norm(free) > 1e-12 * inf_norm(u):
             return Bounds(math.inf, math.inf, free)
         u = u - free
         if not groups.disjoint:
@@ -122,7 +122,7 @@ class GroupNorm(WeightedGroups):
 
     def _steps_through_prox(self, shape: Shape) -> bool:
         # Only the prox can cap the weights, which a wide spread of them calls for.
-        return self._levels is not None or peak(self.weights) > 100 * self.weights.min()
+        return self._levels is not None or inf_norm(self.weights) > 100 * self.weights.min()
 
     def _spectrum(self, v: Array) -> Spectrum | None:
         if self.p != 2 or not self.groups.disjoint:
@@ -136,8 +136,8 @@ class GroupNorm(WeightedGroups):
             return shrink(v, self._levels, thresholds, self.p)
         # A group is zero once its threshold reaches its dual length, so larger ones change nothing.
         enough = 2 * self._dual_lengths(v, self.groups)
-        thresholds = np.minimum(thresholds, np.where(enough, enough, peak(v)))
-        thresholds[thresholds < 1e-14 * peak(v)] = 0
+        thresholds = np.minimum(thresholds, np.where(enough, enough, inf_norm(v)))
+        thresholds[thresholds < 1e-14 * inf_norm(v)] = 0
         x = conic_prox(self._reweighted(thresholds), v, linear=1.0)
         # The same test on the entries still alive settles ties, which a solver only approaches.
         while True:

@@ -6,10 +6,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG, SOC
-from cvxnorms.conic.form import Model
-from cvxnorms.inputs import Array, Shape, as_count
+from cvxnorms.cones import NONNEG, SOC
+from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.groups import sorting
 from cvxnorms.norms.steps import Spectrum

@@ -8,12 +8,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import SOC, Cones
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.conic.program import peak
+from cvxnorms.cones import SOC, Cones
+from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.groups.base import WeightedGroups, entries, with_heads
 from cvxnorms.norms.groups.shrinkage import group_lengths
 from cvxnorms.norms.groups.variational import prox_multipliers, value_multipliers
@@ -146,7 +145,7 @@ class Pieces(ListedBlocks):
 
     def dual_bounds(self, u: Array, budget: Budget) -> Bounds:
         atom = np.zeros_like(u)
-        if peak(u[~self.penalised]) > 1e-12 * peak(u):
+        if inf_norm(u[~self.penalised]) > 1e-12 * inf_norm(u):
             atom[~self.penalised] = u[~self.penalised]
             return Bounds(math.inf, math.inf, atom)
         values = self.values(u)
@@ -182,7 +181,7 @@ class Pieces(ListedBlocks):
         lengths = (np.abs(x) if x.ndim == 1 else np.linalg.norm(x, axis=1)) * self.penalised
         if not self.penalised.all():
             lengths = lengths[np.unique(self.groups.indices)]
-        return lengths / (peak(lengths) or 1), peak(lengths)
+        return lengths / (inf_norm(lengths) or 1), inf_norm(lengths)
 
     def cover(self, mu: Array, x: Array) -> Array:
         """The sum of mu over the groups of each penalised row, shaped to divide x."""

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.groups import Groups
-from cvxnorms.inputs import Array, Indices
 from cvxnorms.norms.sums import ROUNDING, running_sums
 
 _TINY = 1e-170  # below any length whose square is not zero

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Array
 from cvxnorms.norms.sums import ROUNDING, binary_scale, running_sums
 
 MAX_ATOM_ENTRIES = 10**8

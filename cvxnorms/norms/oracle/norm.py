@@ -8,18 +8,17 @@ import cvxpy as cp
 import numpy as np
 from numpy.linalg import norm as length
 
+from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import NONNEG
+from cvxnorms.cones import NONNEG
 from cvxnorms.conic.form import Form
-from cvxnorms.conic.program import peak
 from cvxnorms.errors import AccuracyError
-from cvxnorms.inputs import Array, Shape
 from cvxnorms.norms.base import VALUE_TOLERANCE, Norm
 from cvxnorms.norms.oracle.rays import ROUNDING, OracleRays
 from cvxnorms.norms.oracle.surface import Surface
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import conic_bounds, nearest
-from cvxnorms.solving.terms import Reading
+from cvxnorms.solving.working_set import PrimalDual
 
 NEWTON_STEPS = 40
 # Relative to v: a move this short is within the accuracy promised, and may be beyond a solver.
@@ -52,7 +51,7 @@ class OracleNorm(Norm):
     def _blocks(self, shape: Shape) -> OracleRays:
         return OracleRays(self.oracle, shape)
 
-    def _surface(self, reading: Reading) -> Surface:
+    def _surface(self, reading: PrimalDual) -> Surface:
         """Newton's method, started from a solution on flat cuts."""
         rays = self._blocks(reading.x.shape)
         return Surface(rays, reading.u, np.asarray(reading.chosen), reading.latent)
@@ -98,7 +97,7 @@ class OracleNorm(Norm):
                 f"Could not certify this operator of {self!r}. Check that the oracle is exact to "
                 "rounding, or state a problem for cvxnorms.solve, which returns bounds."
             )
-        return np.where(np.abs(x) > ROUNDING * peak(v), x, 0.0)
+        return np.where(np.abs(x) > ROUNDING * inf_norm(v), x, 0.0)
 
     def _answers(self, v: Array, budget: Budget, **penalty: Any) -> Iterator[Array]:
         """Rechecked minimisers of `nearest`, from ever dearer starts."""
@@ -121,7 +120,7 @@ class OracleNorm(Norm):
                 yield v * min(1, penalty.get("radius", math.inf) / own.upper)
             atoms, weights = own.upper_witness.atoms.matrix.toarray(), own.upper_witness.weights
             yield from newton(Surface(rays, own.lower_witness, atoms, weights))
-        for start in nearest(self, v, budget, **penalty).readings:
+        for start in nearest(self, v, budget, **penalty).primal_duals:
             yield from newton(self._surface(start))
 
 

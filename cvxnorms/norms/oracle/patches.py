@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm as length
 
+from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
-from cvxnorms.inputs import Array
 from cvxnorms.norms.oracle.rays import ROUNDING, OracleRays
 
 # Relative to u: the tilt that singles out one of several atoms that tie, and a difference's step.

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg import norm as length
 
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Array, Shape, as_array
+from cvxnorms.inputs import as_array
 from cvxnorms.norms.rays import ray_decomposition, ray_form
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found

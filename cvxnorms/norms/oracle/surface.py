@@ -11,14 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.linalg import norm as length
 
+from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
-from cvxnorms.conic.cones import SOC, Cones
+from cvxnorms.cones import SOC, Cones
 from cvxnorms.conic.form import Form
-from cvxnorms.inputs import Array
 from cvxnorms.norms.oracle.patches import Patch, refitted
 from cvxnorms.norms.oracle.rays import OracleRays
 from cvxnorms.solving.operators import nearest
-from cvxnorms.solving.terms import Reading
+from cvxnorms.solving.working_set import PrimalDual
 
 # Relative to x: atoms that moved less than this in a step have stopped.
 STILL = 1e-8
@@ -43,12 +43,14 @@ class Surface:
         if len(self.patches) > 10 * (v.size + 2):  # no smooth piece fits, and cuts only pile up
             return False
         outcome = nearest(self.form(budget), v, budget, **penalty)
-        if budget.exhausted() or not outcome.readings or outcome.upper == math.inf:
+        if budget.exhausted() or not outcome.primal_duals or outcome.upper == math.inf:
             return False
-        if length(outcome.readings[0].u) <= 1e-14 * length(v):
+        if length(outcome.primal_duals[0].u) <= 1e-14 * length(v):
             return False
-        self.move(outcome.readings[0], float(length(v)))
-        self.settled &= bool(outcome.solution and outcome.solution.polished and outcome.gap <= 1e-11)
+        self.move(outcome.primal_duals[0], float(length(v)))
+        self.settled &= bool(
+            outcome.solution and outcome.solution.polished and outcome.gap <= 1e-11
+        )
         return True
 
     def form(self, budget: Budget) -> Form:
@@ -65,7 +67,7 @@ class Surface:
         rows[c + 1, c + 1] = -math.sqrt(0.5)
         return Form.of_pieces(sp.eye_array(len(total)), total, rows, cost, cones)
 
-    def move(self, reading: Reading, size: float = 0.0) -> Reading:
+    def move(self, reading: PrimalDual, size: float = 0.0) -> PrimalDual:
         """A solution on `form()`, on true atoms. Errors are relative to `size`, or to x and u."""
         x, u = reading.x.ravel(), reading.u.ravel()
         self.u, self.level = u, reading.multiplier

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 
 # A rotated second-order cone holds (a, b, y) with ‖y‖² ≤ 2ab and a, b ≥ 0.
 ZERO, NONNEG, SOC, PSD, EXP, POWER, ROTATED = range(7)

@@ -13,7 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from cvxnorms.inputs import Indices, as_array
+from cvxnorms.arrays import Indices
+from cvxnorms.inputs import as_array
 
 Positions = dict[Hashable, list[int]]
 

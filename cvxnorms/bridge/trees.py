@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import cvxpy as cp
 
-from cvxnorms.conic import internals
+from cvxnorms.bridge import internals
 
 
 class Tag:

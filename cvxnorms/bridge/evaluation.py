@@ -7,10 +7,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge import internals
+from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom
+from cvxnorms.bridge.trees import nodes, rewritten
 from cvxnorms.budget import Budget
-from cvxnorms.conic import internals
-from cvxnorms.conic.atom import NormAtom, SquaredNormAtom
-from cvxnorms.conic.trees import nodes, rewritten
 from cvxnorms.tolerances import NOISE
 
 

@@ -1,6 +1,7 @@
 """Presolve, rescale, solve, polish, refine; and while the judge is not content, try another way."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -8,26 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cvxnorms.arrays import inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.products import with_rotated_cones
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.conic import farkas
 from cvxnorms.conic.attempts import Attempt, attempts
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate, estimate
 from cvxnorms.conic.feasibility import feasible_pair
 from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import polish
 from cvxnorms.conic.presolve import Presolved
-from cvxnorms.conic.program import Point, Program, peak
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import refine
 from cvxnorms.conic.scaling import fit_to_data
-from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Goal, Solution
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import PARTS, zoom
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, SUM_ROUNDING
-import os
+
 TRACE = os.environ.get("TRACE")
 
 # A bound of this size stands for infinity, and an iterate of this size has diverged.
@@ -46,7 +48,7 @@ class Iterate(NamedTuple):
     error: float
 
 
-def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
+def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
     """Ever better solutions: first the solver's own, last one that meets the goal, if any."""
     program, mix = with_rotated_cones(program)
     best = below = above = None
@@ -66,14 +68,14 @@ def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution
                 return
 
 
-def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Solution]:
+def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
     """Constants that may be rounding in place of 0 are tried as 0, if the first attempt fails.
 
     The judge still reads them. A ray that rests on those constants alone waits until the end.
     """
     sizes, exact = np.abs(program.b), _Search(program, program, budget, goal).run()
     share = SUM_ROUNDING if goal.judged else NOISE
-    noise = (sizes > 0) & (sizes <= share * peak(sizes[sizes < HUGE]))
+    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]))
     if not noise.any():
         yield from exact
         return
@@ -99,23 +101,36 @@ class _Search:
         self.guess: Iterate | None = None  # the point that new units are fitted to
         self.best: dict[bool, Iterate] = {}  # the best point that is polished, and that is not
 
-    def run(self) -> Iterator[Solution]:
+    def run(self) -> Iterator[Candidate]:
         for found in self._proposals():
-            if TRACE: print("   ", found.status, found.polished, f"est {found.estimate.error:.1e} inf {found.estimate.infeasibility:.1e}", *(f"{v:.10g}" for v in found.verdict[:4]))
+            if TRACE:
+                print(
+                    "   ",
+                    found.status,
+                    found.polished,
+                    f"est {found.estimate.error:.1e} inf {found.estimate.infeasibility:.1e}",
+                    *(f"{v:.10g}" for v in found.verdict[:4]),
+                )
             yield found
             self.lower = max(self.lower, found.verdict.lower)
             self.upper = min(self.upper, found.verdict.upper)
             if self.done or (found.status != OPTIMAL and found.meets(self.goal)):
                 return
 
-    def _proposals(self) -> Iterator[Solution]:
+    def _proposals(self) -> Iterator[Candidate]:
         if self.presolved.ray:
             yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
         self.fitted = fit_to_data(self.presolved.program)
         for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
             if number and not self.budget.remaining:
                 break
-            if TRACE: print("attempt", number, attempt.run.__name__, (attempt.fit or attempt.refit or abs).__name__)
+            if TRACE:
+                print(
+                    "attempt",
+                    number,
+                    attempt.run.__name__,
+                    (attempt.fit or attempt.refit or abs).__name__,
+                )
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
             if number == PHASE_ONE_AFTER and self.goal.judged:
@@ -124,9 +139,10 @@ class _Search:
         if self.goal.judged:
             yield from self._all_made_feasible()
 
-    def _all_made_feasible(self) -> Iterator[Solution]:
+    def _all_made_feasible(self) -> Iterator[Candidate]:
         for polished, iterate in self.best.items():
-            if TRACE: print("feasible")
+            if TRACE:
+                print("feasible")
             yield self._made_feasible(iterate, polished)
 
     @np.errstate(all="ignore")
@@ -140,7 +156,7 @@ class _Search:
             scaled = attempt.fit(self.presolved.program) if attempt.fit else self.fitted
         return scaled if scaled is self.fitted or scaled.finite else None
 
-    def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Solution]:
+    def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
         goal, start = self.goal, None
         if attempt.warm and self.guess:
             start = scaled.enter(self.guess.scaled.leave(self.guess.point))
@@ -154,7 +170,7 @@ class _Search:
         inside = Point(point.x, project(cones, point.s), split(cones, -point.z)[1])
         yield (raw := self._unjudged(scaled, inside, polished=False))
         self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
-        if (goal.rough and first and point.x.size) or max(map(peak, point)) > HUGE:
+        if (goal.rough and first and point.x.size) or max(map(inf_norm, point)) > HUGE:
             return
 
         newton = Newton(scaled.program, patient=not first)
@@ -177,11 +193,12 @@ class _Search:
         elif promising and not first:
             yield from self._zoomed(iterate, newton)
 
-    def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Solution]:
+    def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Candidate]:
         for part in PARTS:
             scaled, point, error = start
             while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
-                if TRACE: print("  zoom", part)
+                if TRACE:
+                    print("  zoom", part)
                 point = polish(newton, moved, self.budget, 100, self.goal.tol)
                 yield (found := self._refined(scaled, newton, point))
                 self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
@@ -191,7 +208,7 @@ class _Search:
 
     def _remember(self, iterate: Iterate, polished: bool) -> None:
         scaled, point, error = iterate
-        if max(map(peak, self.fitted.enter(scaled.leave(point)))) > HUGE**2:
+        if max(map(inf_norm, self.fitted.enter(scaled.leave(point)))) > HUGE**2:
             return
         if polished not in self.best or error < self.best[polished].error:
             self.best[polished] = iterate
@@ -207,17 +224,19 @@ class _Search:
             # Units taken from a wild guess can hide any residual. The data's own units cannot.
             check = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
             if not self.goal.judged and not check.residual <= USABLE / 10:
-                found = found._replace(error=max(found.error, np.nan_to_num(check.residual, nan=math.inf)))
+                found = found._replace(
+                    error=max(found.error, np.nan_to_num(check.residual, nan=math.inf))
+                )
         value, error_bound, magnitude = (number / scaled.weight for number in found[:3])
         return Estimate(value, error_bound, magnitude, *found[3:])
 
-    def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Solution:
+    def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Candidate:
         guess = self._estimate(scaled, point)
         point = self.presolved.restore(scaled.leave(point), exact=not self.goal.judged)
         verdict = Verdict(guess.value, -math.inf, math.inf, math.inf, guess.magnitude, 0.0)
-        return Solution(OPTIMAL, point, guess, verdict, polished)
+        return Candidate(OPTIMAL, point, guess, verdict, polished)
 
-    def _refined(self, scaled: Scaled, newton: Newton, polished: Point) -> Solution:
+    def _refined(self, scaled: Scaled, newton: Newton, polished: Point) -> Candidate:
         point, low, verdict = refine(scaled, newton, polished, self.budget, self.goal.tol)
         # If the judge refuses the answer to the presolved program, no other attempt can help.
         self.done = verdict.error <= self.goal.tol
@@ -225,25 +244,29 @@ class _Search:
         verdict = judge(self.program, point, low and self.presolved.embed(low))
         guess = self._estimate(scaled, polished)
         guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
-        return Solution(OPTIMAL, point, guess, verdict, True)
+        return Candidate(OPTIMAL, point, guess, verdict, True)
 
-    def _made_feasible(self, iterate: Iterate, polished: bool) -> Solution:
+    def _made_feasible(self, iterate: Iterate, polished: bool) -> Candidate:
         scaled, point, _ = iterate
-        budget = self.budget if self.budget.remaining else self.budget.encore()
+        budget = self.budget if self.budget.remaining else self.budget.grace_period()
         primal, dual = map(self.presolved.restore, feasible_pair(scaled, point, budget))
         above, below = judge(self.program, primal), judge(self.program, dual)
         verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
         guess = self._estimate(scaled, point)._replace(value=verdict.value)
-        return Solution(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
+        return Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
 
-    def _phase_one(self) -> Iterator[Solution]:
-        for bound, search in (self.upper, farkas.least_violation), (self.lower, farkas.steepest_descent):
+    def _phase_one(self) -> Iterator[Candidate]:
+        for bound, search in (
+            (self.upper, farkas.least_violation),
+            (self.lower, farkas.steepest_descent),
+        ):
             if math.isinf(bound) and self.fitted.program.b.size and self.fitted.program.q.size:
-                if TRACE: print(search.__name__)
+                if TRACE:
+                    print(search.__name__)
                 claim, ray = search(self.fitted.program, self.budget)
                 yield from self._rays(self.fitted, claim, ray) if ray else ()
 
-    def _rays(self, scaled: Scaled, claim: str, point: Point) -> Iterator[Solution]:
+    def _rays(self, scaled: Scaled, claim: str, point: Point) -> Iterator[Candidate]:
         """The solver's ray, and then one that holds to rounding."""
         if not self.goal.judged and self.guess and self.guess.error <= USABLE:
             return
@@ -254,7 +277,7 @@ class _Search:
         if far := farkas.beyond_ray(scaled.program, claim, ray):
             self._remember(Iterate(scaled, far, math.inf), polished=False)
 
-    def _ray(self, claim: str, ray: Point, error: float) -> Solution:
+    def _ray(self, claim: str, ray: Point, error: float) -> Candidate:
         if claim == UNBOUNDED:
             value, proved = -math.inf, proves_descent(self.program, ray.x)
         else:
@@ -263,7 +286,7 @@ class _Search:
             error, verdict = 0.0, Verdict(value, value, value, 0.0, 1.0, 0.0)
         else:
             verdict = Verdict(value, -math.inf, math.inf, math.inf, 1.0, 0.0)
-        return Solution(claim, ray, Estimate(value, 0.0, 1.0, error, error, error), verdict, True)
+        return Candidate(claim, ray, Estimate(value, 0.0, 1.0, error, error, error), verdict, True)
 
 
 def _first_tolerance(tol: float) -> float:

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from cvxnorms.arrays import Indices
 from cvxnorms.errors import TooLargeError
-from cvxnorms.inputs import Indices, as_array, as_count, frozen
-from cvxnorms.members import (
+from cvxnorms.groups.members import (
     Dropped,
     as_indices,
     locate,
@@ -23,6 +23,7 @@ from cvxnorms.members import (
     read_indices,
     split_names,
 )
+from cvxnorms.inputs import as_array, as_count, frozen
 
 MAX_MEMBERSHIPS = 10**8  # for the constructors whose output can dwarf their input
 

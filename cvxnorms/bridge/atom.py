@@ -13,11 +13,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic import internals
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, by_columns, triangle
-from cvxnorms.conic.form import Model, PSDBlocks, psd_rows, selection
-from cvxnorms.conic.trees import Tag, identity, nodes
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape, selection
+from cvxnorms.bridge import internals
+from cvxnorms.bridge.models import Model, PSDBlocks
+from cvxnorms.bridge.trees import Tag, identity, nodes
+from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, by_columns, triangle
+from cvxnorms.conic.form import psd_rows
 
 _CONE_LISTS = {
     NONNEG: internals.NONNEG_ATOMS,

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic.cones import Cones
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices, with_data
+from cvxnorms.cones import Cones
 
 
 class Point(NamedTuple):
@@ -50,30 +50,3 @@ class Program:
     def residuals(self, point: Point) -> tuple[Array, Array]:
         x, s, z = point
         return self.A @ x + self.b - s, self.P @ x + self.q - self.At @ z
-
-
-def peak(values: Array) -> float:
-    """The largest magnitude, or 0."""
-    return float(np.abs(values).max(initial=0.0))
-
-
-def peaks(keys: Indices, values: Array, size: int) -> Array:
-    """The largest magnitude under each of the keys 0 to size − 1, or 0."""
-    largest = np.zeros(size)
-    np.maximum.at(largest, keys, np.abs(values))
-    return largest
-
-
-def label_peaks(labels: Indices, values: Array) -> Array:
-    """For each entry, the largest magnitude among those with its label."""
-    return peaks(labels, values, labels.max(initial=0) + 1)[labels]
-
-
-def entry_rows(matrix: sp.csr_array) -> Indices:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def with_data(matrix: sp.csr_array, data: Array) -> sp.csr_array:
-    """The same pattern with other entries. SciPy may sort indices in place, so none are shared."""
-    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)

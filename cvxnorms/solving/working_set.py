@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.arrays import Array, Indices, selection
+from cvxnorms.bridge.compiling import Epigraph
 from cvxnorms.budget import Budget
-from cvxnorms.conic.compiling import Slot
-from cvxnorms.conic.cones import NONNEG, Cones
-from cvxnorms.conic.form import Form, selection
-from cvxnorms.conic.program import Point, Program
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.cones import NONNEG, Cones
+from cvxnorms.conic.form import Form
+from cvxnorms.program import Point, Program
 from cvxnorms.solving.blocks import Blocks, Chosen, Polar
 
 FEW_BLOCKS = 24
@@ -22,7 +22,7 @@ MOST_BLOCKS = 0.35
 ROUND_COST = 300
 
 
-class Reading(NamedTuple):
+class PrimalDual(NamedTuple):
     """A norm at a solution: f(x) ≤ t, with the dual point u and the multiplier of that bound."""
 
     x: Array
@@ -36,9 +36,13 @@ class Reading(NamedTuple):
 class Term:
     """`excess` bounds how far the worst block left out exceeds its level, at the last pricing."""
 
-    def __init__(self, slot: Slot, start: Chosen | None = None) -> None:
-        self.slot = slot
-        structure = slot.norm if isinstance(slot.norm, Form) else slot.norm._structure(slot.shape)
+    def __init__(self, epigraph: Epigraph, start: Chosen | None = None) -> None:
+        self.epigraph = epigraph
+        structure = (
+            epigraph.norm
+            if isinstance(epigraph.norm, Form)
+            else epigraph.norm._structure(epigraph.shape)
+        )
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None
         self.chosen: Chosen | None = None
@@ -62,7 +66,9 @@ class Term:
             self.blocks and self.chosen is not None and len(self.chosen) > self.blocks.limit
         )
 
-    def price(self, reading: Reading, margin: float, budget: Budget, prove: bool) -> Chosen | None:
+    def price(
+        self, reading: PrimalDual, margin: float, budget: Budget, prove: bool
+    ) -> Chosen | None:
         """The blocks left out that would improve the solution, if any are found."""
         blocks, chosen = self.blocks, self.chosen
         point, level = (reading.x, reading.t) if self.polar else (reading.u, reading.multiplier)
@@ -75,7 +81,9 @@ class Term:
         while True:
             found = blocks.search(point, threshold, self._batch, chosen, budget, prove)
             self.excess, self.proved = max(found.upper - level, 0), found.upper <= threshold
-            self.settled = self.excess <= 2 * blocks.accuracy * level or (self.proved and margin == blocks.accuracy)
+            self.settled = self.excess <= 2 * blocks.accuracy * level or (
+                self.proved and margin == blocks.accuracy
+            )
             above = found.blocks[found.values > threshold]
             new = above[[key not in known for key in _keys(above)]]
             if len(new) or not len(above) or not prove:
@@ -83,13 +91,13 @@ class Term:
             # Rounding alone lifts a block of the working set above its level.
             threshold = found.values[0] * (1 + margin)
 
-    def tighten(self, reading: Reading, budget: Budget) -> None:
+    def tighten(self, reading: PrimalDual, budget: Budget) -> None:
         """Lower `excess` as far as the time allows, when no more blocks will be added."""
         if self.blocks is not None and not self.polar and not self.proved:
             ceiling = self.blocks.dual_bounds(reading.u, budget).upper
             self.excess = min(self.excess, max(ceiling - reading.multiplier, 0))
 
-    def widen(self, reading: Reading | None, budget: Budget) -> bool:
+    def widen(self, reading: PrimalDual | None, budget: Budget) -> bool:
         """Add blocks whatever their price, and all if they can be listed. False if none is new."""
         blocks, chosen = self.blocks, self.chosen
         if blocks is None or chosen is None or len(chosen) == blocks.count:
@@ -104,7 +112,7 @@ class Term:
             self.grow(new, None)
         return new is not None
 
-    def grow(self, new: Chosen, reading: Reading | None) -> None:
+    def grow(self, new: Chosen, reading: PrimalDual | None) -> None:
         """Add blocks. Those that `reading` does not use leave, but each only once."""
         assert self.blocks is not None
         assert self.chosen is not None
@@ -130,8 +138,8 @@ class Term:
         self.chosen, self.form = chosen, form.dual() if self.polar else form
 
 
-def splice(outer: Program, slots: list[Slot], forms: list[Form]) -> Program:
-    """The program with each slot filled by a form: its rows, and then the row t − cᵀw ≥ 0."""
+def splice(outer: Program, epigraphs: list[Epigraph], forms: list[Form]) -> Program:
+    """The program with each epigraph filled by a form: its rows, and then the row t − cᵀw ≥ 0."""
     width = outer.q.size + sum(form.cost.size for form in forms)
 
     def placed(matrix: sp.csr_array, first: int = 0) -> sp.csr_array:
@@ -140,12 +148,12 @@ def splice(outer: Program, slots: list[Slot], forms: list[Form]) -> Program:
 
     A, b, cones = [placed(outer.A)], [outer.b], [outer.cones]
     rows, columns, first = [outer.row_labels], [outer.column_labels], outer.q.size
-    for slot, form in zip(slots, forms, strict=True):
+    for epigraph, form in zip(epigraphs, forms, strict=True):
         paid = np.flatnonzero(form.cost)
-        bound = np.append(1, -form.cost[paid]), np.append(slot.column, first + paid)
-        A.append(placed(form.X @ slot.matrix) + placed(form.W, first))
+        bound = np.append(1, -form.cost[paid]), np.append(epigraph.column, first + paid)
+        A.append(placed(form.X @ epigraph.matrix) + placed(form.W, first))
         A.append(sp.csr_array((*bound, [0, 1 + paid.size]), shape=(1, width)))
-        b += [form.X @ slot.offset, np.zeros(1)]
+        b += [form.X @ epigraph.offset, np.zeros(1)]
         cones += [form.cones, Cones.linear(NONNEG, 1)]
         rows.append(np.append(form.row_labels + 1, 0))
         columns.append(form.column_labels)
@@ -164,22 +172,24 @@ def splice(outer: Program, slots: list[Slot], forms: list[Form]) -> Program:
     )
 
 
-def read(outer: Program, terms: list[Term], point: Point, ray: bool) -> list[Reading]:
+def read(outer: Program, terms: list[Term], point: Point, ray: bool) -> list[PrimalDual]:
     """What a point of the spliced program says of each norm."""
     x, row, column = point.x[: outer.q.size], outer.b.size, outer.q.size
-    readings = []
+    primal_duals = []
     for term in terms:
-        slot, (m, n) = term.slot, term.form.W.shape
-        offset = slot.offset * (not ray)
-        argument = slot.matrix @ x + offset
-        argument[np.abs(argument) <= 1e-14 * (abs(slot.matrix) @ np.abs(x) + np.abs(offset))] = 0
-        u = -(point.z[row : row + m] @ term.form.X).reshape(slot.shape)
-        t, multiplier, latent = x[slot.column], point.z[row + m], point.x[column : column + n]
-        readings.append(
-            Reading(argument.reshape(slot.shape), t, u, multiplier, latent, term.chosen)
+        epigraph, (m, n) = term.epigraph, term.form.W.shape
+        offset = epigraph.offset * (not ray)
+        argument = epigraph.matrix @ x + offset
+        argument[
+            np.abs(argument) <= 1e-14 * (abs(epigraph.matrix) @ np.abs(x) + np.abs(offset))
+        ] = 0
+        u = -(point.z[row : row + m] @ term.form.X).reshape(epigraph.shape)
+        t, multiplier, latent = x[epigraph.column], point.z[row + m], point.x[column : column + n]
+        primal_duals.append(
+            PrimalDual(argument.reshape(epigraph.shape), t, u, multiplier, latent, term.chosen)
         )
         row, column = row + m + 1, column + n
-    return readings
+    return primal_duals
 
 
 def minorant(u: Array) -> Form:

@@ -8,20 +8,21 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic import internals
-from cvxnorms.conic.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones
-from cvxnorms.conic.form import Form, Model
-from cvxnorms.conic.program import Program, with_data
-from cvxnorms.conic.repairs import Perspective, repaired
-from cvxnorms.conic.trees import rewritten
-from cvxnorms.inputs import Array, Shape
+from cvxnorms.arrays import Array, Shape, with_data
+from cvxnorms.bridge import internals
+from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
+from cvxnorms.bridge.models import Model, as_model
+from cvxnorms.bridge.repairs import Perspective, repaired
+from cvxnorms.bridge.trees import rewritten
+from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, Cones
+from cvxnorms.conic.form import Form
+from cvxnorms.program import Program
 
 # CVXPY numbers its variables from one unguarded counter.
 _LOCK = threading.RLock()
 
 
-class Slot(NamedTuple):
+class Epigraph(NamedTuple):
     """The constraint norm(matrix @ x + offset) ≤ x[column], the argument in row order."""
 
     norm: Any
@@ -32,11 +33,11 @@ class Slot(NamedTuple):
     number: int = 0
 
 
-class Outline(NamedTuple):
-    """A cone program with its norms left out as slots. It holds no CVXPY object."""
+class Master(NamedTuple):
+    """A cone program with its norms left out as epigraphs. It holds no CVXPY object."""
 
     program: Program
-    slots: list[Slot]
+    epigraphs: list[Epigraph]
 
 
 class _Placeholder(NamedTuple):
@@ -102,17 +103,19 @@ class Compiled:
             outer = repaired(_without_norms(problem, found))
         program, spans, self._chain, self._inverse = _compile(outer.objective, outer.constraints)
         self._outer = np.ones(program.b.size, dtype=bool)
-        slots = []
+        epigraphs = []
         for norm, shape, number, constraint in found:
             first, last = spans[constraint]
             self._outer[first:last] = False
             column = int(program.A[first : first + 1].nonzero()[1][0])
             rows = slice(first + 1, last)
-            slots.append(Slot(norm, shape, column, program.A[rows], program.b[rows], number))
-        if not all(np.isfinite(slot.offset).all() for slot in slots):
+            epigraphs.append(
+                Epigraph(norm, shape, column, program.A[rows], program.b[rows], number)
+            )
+        if not all(np.isfinite(epigraph.offset).all() for epigraph in epigraphs):
             raise ValueError("A norm's argument holds NaN or infinity. Check its constants.")
         self._outer &= program.b < np.inf
-        self.outline = Outline(_rows(program, self._outer), slots)
+        self.master = Master(_rows(program, self._outer), epigraphs)
 
     def unpack(
         self, status: str, value: float, x: Array | None, z: Array | None, seconds: float
@@ -179,7 +182,7 @@ def _canonicalize_perspective(
     x = cp.Variable(inputs.size)
     form, constants = _epigraph(x, (atom.f, [x == inputs]))
     form = replace(form, X=sp.hstack([sp.csr_array(constants[:, None]), form.X], "csr"))
-    value, constraints = canonical(form.model(_stacked(args)), solver_context)
+    value, constraints = canonical(as_model(form, _stacked(args)), solver_context)
     return shaped(value, atom.shape), constraints
 
 

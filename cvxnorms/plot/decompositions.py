@@ -9,7 +9,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from cvxnorms.inputs import Array, Indices
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.plot.common import COLOURS, LITERAL, expect, given_or_new
 from cvxnorms.results import Decomposition
 
@@ -59,7 +59,7 @@ def _terms(found: Decomposition, ax: Any) -> Array:
 
 
 def _factors(found: Decomposition, ax: Any) -> Array:
-    """Outline the block of each term, and return the matrix."""
+    """Master the block of each term, and return the matrix."""
     for i, ((rows, columns), colour) in enumerate(zip(found.supports, COLOURS, strict=False)):
         # Each outline sits a little further in, so that shared edges show.
         inset, boxes = 0.04 + 0.06 * i, []

@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.conic import internals
-from cvxnorms.conic.atom import canonical, check_perspective, register, shaped
-from cvxnorms.conic.cones import SOC
-from cvxnorms.conic.form import Model
-from cvxnorms.conic.trees import rewritten
-from cvxnorms.inputs import Shape
+from cvxnorms.arrays import Shape
+from cvxnorms.bridge import internals
+from cvxnorms.bridge.atom import canonical, check_perspective, register, shaped
+from cvxnorms.bridge.models import Model
+from cvxnorms.bridge.trees import rewritten
+from cvxnorms.cones import SOC
 from cvxnorms.tolerances import ROUNDING
 
 # A matrix that is semidefinite but for single-precision rounding is definite after this shift,

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
+from cvxnorms.arrays import Array
 from cvxnorms.checks.optimality import Verdict
 from cvxnorms.conic.estimates import Estimate
-from cvxnorms.conic.program import Point
-from cvxnorms.inputs import Array
+from cvxnorms.program import Point
 
 OPTIMAL, INFEASIBLE, UNBOUNDED = "optimal", "infeasible", "unbounded"
 # A point that misses its constraints by more than this, in scaled units, is no answer.
@@ -27,7 +27,7 @@ class Goal(NamedTuple):
     rough: bool = False
 
 
-class Solution(NamedTuple):
+class Candidate(NamedTuple):
     """A point, or a ray that would show the program infeasible (z) or unbounded (x).
 
     `estimate` steers the search. `verdict` is the judge's, and is all that may be claimed: for a
@@ -54,7 +54,7 @@ class Solution(NamedTuple):
             return self.estimate.error <= RAY_TOLERANCE
         return self.polished and self.estimate.error <= goal.tol
 
-    def beats(self, other: "Solution", goal: Goal) -> bool:
+    def beats(self, other: "Candidate", goal: Goal) -> bool:
         """An answer beats a usable point, and that beats the rest. Then a lower objective wins."""
         ranks = [(not s.meets(goal), goal.judged and not s.usable) for s in (self, other)]
         if ranks[0] != ranks[1]:
@@ -65,7 +65,7 @@ class Solution(NamedTuple):
             return self._undercuts(other)
         return self._doubt(goal) < other._doubt(goal)
 
-    def with_bounds(self, below: "Solution", above: "Solution") -> "Solution":
+    def with_bounds(self, below: "Candidate", above: "Candidate") -> "Candidate":
         """This point, with the bounds that two others prove where they are tighter."""
         merged, verdict = self, self.verdict
         if below.verdict.lower > verdict.lower:
@@ -77,13 +77,17 @@ class Solution(NamedTuple):
             merged = merged._replace(feasible=above.point.x)
         return merged._replace(verdict=verdict)
 
-    def _undercuts(self, other: "Solution") -> bool:
+    def _undercuts(self, other: "Candidate") -> bool:
         """Whether it is lower in the first six digits, and not by being less feasible."""
         ours, theirs = self.estimate, other.estimate
         lower = ours.value < theirs.value - USABLE * theirs.magnitude
         if other.verdict.upper < math.inf:
-            return lower and (self.verdict.upper < math.inf or ours.value + ours.error_bound < theirs.value)
-        return lower and (self.verdict.upper < math.inf or ours.infeasibility <= theirs.infeasibility)
+            return lower and (
+                self.verdict.upper < math.inf or ours.value + ours.error_bound < theirs.value
+            )
+        return lower and (
+            self.verdict.upper < math.inf or ours.infeasibility <= theirs.infeasibility
+        )
 
     def _doubt(self, goal: Goal) -> tuple[bool, bool, float]:
         return self.verdict.residual > goal.tol, self.verdict.upper == math.inf, self.estimate.error

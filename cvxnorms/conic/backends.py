@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 import scs
 
-from cvxnorms.conic.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, by_columns, side_of
-from cvxnorms.conic.program import Point, Program, entry_rows, peak, with_data
+from cvxnorms.arrays import Indices, entry_rows, inf_norm, with_data
+from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, ZERO, by_columns, side_of
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.conic.projection import project
-from cvxnorms.conic.solution import INFEASIBLE, OPTIMAL, UNBOUNDED
-from cvxnorms.inputs import Indices
+from cvxnorms.program import Point, Program
 
 SCS_INTERRUPTED = -5
 
@@ -112,7 +112,7 @@ def run_nothing(
 ) -> tuple[str, Point | None]:
     """A program without variables, which both solvers refuse: b is in the cone, or it is not."""
     s = project(program.cones, program.b)
-    if peak(s - program.b) > request.tol:
+    if inf_norm(s - program.b) > request.tol:
         return INFEASIBLE, Point(program.q, s, s - program.b)
     return OPTIMAL, Point(program.q, s, 0 * s)
 

@@ -1,0 +1,45 @@
+"""The types of arrays, and small operations on dense and sparse ones."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Shape = tuple[int, ...]
+
+
+def inf_norm(values: Array) -> float:
+    """The largest magnitude, or 0."""
+    return float(np.abs(values).max(initial=0.0))
+
+
+def inf_norms(keys: Indices, values: Array, size: int) -> Array:
+    """The largest magnitude under each of the keys 0 to size − 1, or 0."""
+    largest = np.zeros(size)
+    np.maximum.at(largest, keys, np.abs(values))
+    return largest
+
+
+def inf_norm_by_label(labels: Indices, values: Array) -> Array:
+    """For each entry, the largest magnitude among those with its label."""
+    return inf_norms(labels, values, labels.max(initial=0) + 1)[labels]
+
+
+def entry_rows(matrix: sp.csr_array) -> Indices:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def with_data(matrix: sp.csr_array, data: Array) -> sp.csr_array:
+    """The same pattern with other entries. SciPy may sort indices in place, so none are shared."""
+    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+
+
+def selection(index: Indices, size: int, multipliers: Any = 1.0) -> sp.csr_array:
+    """The matrix that takes v to multipliers * v[index], where −1 stands for 0."""
+    used = index >= 0
+    data = np.broadcast_to(multipliers, index.shape)[used]
+    return sp.csr_array((data, index[used], np.append(0, np.cumsum(used))), (index.size, size))

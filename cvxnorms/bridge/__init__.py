@@ -1,0 +1,1 @@
+"""Everything that touches CVXPY's internals: the atom, compilation, and writing results back."""
