@@ -298,6 +298,10 @@ def test_a_lying_solver_is_caught(monkeypatch):
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [3, 4]) / 2 + cp.norm(x)))
     assert cn.solve(problem).value == pytest.approx(4.5, rel=1e-12)
+    with pytest.warns(cn.AccuracyWarning):
+        result = cn.solve(problem, solver="CLARABEL")
+    assert result.lower <= 4.5 <= problem.objective.value <= result.upper
+    monkeypatch.setattr(attempts, "run_clarabel", lambda *_: (cp.OPTIMAL, None))
     with pytest.raises(cn.AccuracyError):
         cn.solve(problem, solver="CLARABEL")
     assert (problem.status, problem.value, x.value) == (None, None, None)

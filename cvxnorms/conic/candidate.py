@@ -1,6 +1,7 @@
-"""What a solve of a cone program asks for, what it gets, and which of two results is better."""
+"""What a solve of a cone program aims at, what it gets, and which of two results is better."""
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 from cvxnorms.arrays import Array
@@ -11,20 +12,28 @@ from cvxnorms.program import Point
 OPTIMAL, INFEASIBLE, UNBOUNDED = "optimal", "infeasible", "unbounded"
 # A point that misses its constraints by more than this, in scaled units, is no answer.
 USABLE = 1e-6
-# A ray that is not judged counts if it misses by less than this share of what it gains.
+# Where no ray is claimed, one counts if it misses by less than this share of what it gains.
 RAY_TOLERANCE = 1e-8
 
 
+class Aim(Enum):
+    """What must be within the tolerance."""
+
+    CERTIFICATE = auto()  # the judge's gap and residual: for a solve
+    BOUNDS = auto()  # the judge's gap: for the value of a norm
+    POINT = auto()  # the normwise residuals of a polished point: for a prox
+    ESTIMATE = auto()  # the estimated gap: for a start, or for the number that CVXPY reads
+
+
 class Goal(NamedTuple):
-    """A point that is optimal to `tol`: by the judge, or if not `judged`, by its estimate.
-
-    For a `rough` one the first point is not polished, since a second solve is the quicker way.
-    """
-
     tol: float
     solver: str | None = None
-    judged: bool = True
-    rough: bool = False
+    aim: Aim = Aim.CERTIFICATE
+    patient: bool = True  # whether to go on past the first few attempts
+
+    @property
+    def judged(self) -> bool:
+        return self.aim in (Aim.CERTIFICATE, Aim.BOUNDS)
 
 
 class Candidate(NamedTuple):
@@ -47,23 +56,27 @@ class Candidate(NamedTuple):
         nearly = self.estimate.infeasibility <= USABLE
         return self.status == OPTIMAL and (nearly or self.verdict.upper < math.inf)
 
-    def meets(self, goal: Goal) -> bool:
+    def error(self, goal: Goal) -> float:
+        """What the goal's tolerance applies to."""
         if goal.judged:
-            return self.verdict.error <= goal.tol
+            return self.verdict.error if goal.aim is Aim.CERTIFICATE else self.verdict.gap
+        return self.estimate.error
+
+    def meets(self, goal: Goal) -> bool:
         if self.status != OPTIMAL:
-            return self.estimate.error <= RAY_TOLERANCE
-        return self.polished and self.estimate.error <= goal.tol
+            return self.error(goal) <= RAY_TOLERANCE
+        return self.error(goal) <= goal.tol and (self.polished or goal.judged)
 
     def beats(self, other: "Candidate", goal: Goal) -> bool:
         """An answer beats a usable point, and that beats the rest. Then a lower objective wins."""
-        ranks = [(not s.meets(goal), goal.judged and not s.usable) for s in (self, other)]
+        ranks = [(not c.meets(goal), goal.judged and not c.usable) for c in (self, other)]
         if ranks[0] != ranks[1]:
             return ranks[0] < ranks[1]
         if not (goal.judged and self.usable):
             return self.estimate.error < other.estimate.error
         if self._undercuts(other) or other._undercuts(self):
             return self._undercuts(other)
-        return self._doubt(goal) < other._doubt(goal)
+        return self._doubts(goal) < other._doubts(goal)
 
     def with_bounds(self, below: "Candidate", above: "Candidate") -> "Candidate":
         """This point, with the bounds that two others prove where they are tighter."""
@@ -80,14 +93,14 @@ class Candidate(NamedTuple):
     def _undercuts(self, other: "Candidate") -> bool:
         """Whether it is lower in the first six digits, and not by being less feasible."""
         ours, theirs = self.estimate, other.estimate
-        lower = ours.value < theirs.value - USABLE * theirs.magnitude
+        if ours.value >= theirs.value - USABLE * theirs.magnitude:
+            return False
+        if self.verdict.upper < math.inf:
+            return True
         if other.verdict.upper < math.inf:
-            return lower and (
-                self.verdict.upper < math.inf or ours.value + ours.error_bound < theirs.value
-            )
-        return lower and (
-            self.verdict.upper < math.inf or ours.infeasibility <= theirs.infeasibility
-        )
+            return ours.value + ours.error_bound < theirs.value
+        return ours.infeasibility <= theirs.infeasibility
 
-    def _doubt(self, goal: Goal) -> tuple[bool, bool, float]:
-        return self.verdict.residual > goal.tol, self.verdict.upper == math.inf, self.estimate.error
+    def _doubts(self, goal: Goal) -> tuple[bool, bool, float]:
+        verdict = self.verdict
+        return verdict.residual > goal.tol, verdict.upper == math.inf, self.estimate.error

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnorms.arrays import Array, inf_norm
-from cvxnorms.checks.optimality import CANCELLATION
+from cvxnorms.checks.optimality import CANCELLATION, Verdict
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
@@ -28,6 +28,17 @@ class Estimate(NamedTuple):
     infeasibility: float
     residual: float
     error: float
+    curvature: float = 0.0
+
+    def over(self, weight: float) -> "Estimate":
+        """For the objective divided by `weight`."""
+        value, error_bound, magnitude = (number / weight for number in self[:3])
+        return Estimate(value, error_bound, magnitude, *self[3:6], self.curvature / weight)
+
+    def as_verdict(self) -> Verdict:
+        """What the judge would say if first order were the truth."""
+        bounds = self.value - self.error_bound, self.value + self.error_bound
+        return Verdict(self.value, *bounds, self.residual, self.magnitude, self.curvature)
 
 
 def estimate(program: Program, point: Point) -> Estimate:
@@ -42,13 +53,14 @@ def estimate(program: Program, point: Point) -> Estimate:
     infeasibility = _worst(primal, program.cones.largest(A @ x_size + np.abs(program.b)))
     residual = max(infeasibility, _worst(dual, P @ x_size + np.abs(program.q) + At @ z_size))
 
-    value = x @ (program.P @ x / 2 + program.q) + program.offset
+    curvature = x @ (program.P @ x)
+    value = curvature / 2 + program.q @ x + program.offset
     terms = np.abs(x) @ (P @ np.abs(x) + np.abs(program.q)) + np.abs(z) @ np.abs(program.b)
     error_bound = abs(s @ z) + primal @ np.abs(z) + dual @ np.abs(x) + ROUNDING * terms
     magnitude = max(abs(value), CANCELLATION * terms, 1e-24)
     error = np.max([residual, error_bound / magnitude])
     error = error if np.isfinite(error) else np.inf
-    return Estimate(value, error_bound, magnitude, infeasibility, residual, error)
+    return Estimate(value, error_bound, magnitude, infeasibility, residual, error, curvature)
 
 
 def _worst(residuals: Array, terms: Array) -> float:

@@ -16,7 +16,7 @@ from cvxnorms.checks.products import with_rotated_cones
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.conic import farkas
 from cvxnorms.conic.attempts import Attempt, attempts
-from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Candidate, Goal
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate, estimate
 from cvxnorms.conic.feasibility import feasible_pair
 from cvxnorms.conic.newton import Newton
@@ -34,10 +34,11 @@ TRACE = os.environ.get("TRACE")
 
 # A bound of this size stands for infinity, and an iterate of this size has diverged.
 HUGE = 1e19
-# The polish converges only from a point whose error is below this.
-NEAR = 1e-3
-# The search for rays follows the attempt of this number, if a bound is still infinite.
-PHASE_ONE_AFTER = 2
+# A point with a larger residual than the first is not polished, and one with a larger error than
+# the second is not zoomed in on.
+FAR, NEAR = 0.1, 1e-3
+# The number of the last quick attempt. A search for rays follows, if a bound is still infinite.
+QUICK = 2
 
 
 class Iterate(NamedTuple):
@@ -48,8 +49,8 @@ class Iterate(NamedTuple):
     error: float
 
 
-def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Ever better solutions: first the solver's own, last one that meets the goal, if any."""
+def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
+    """Ever better candidates: first the solver's own, last one that meets the goal, if any."""
     program, mix = with_rotated_cones(program)
     best = below = above = None
     for found in _proposals(program, budget, goal):
@@ -122,7 +123,7 @@ class _Search:
             yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
         self.fitted = fit_to_data(self.presolved.program)
         for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
-            if number and not self.budget.remaining:
+            if (number and not self.budget.remaining) or (number > QUICK and not self.goal.patient):
                 break
             if TRACE:
                 print(
@@ -133,10 +134,10 @@ class _Search:
                 )
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
-            if number == PHASE_ONE_AFTER and self.goal.judged:
+            if number == QUICK and self.goal.judged:
                 yield from self._all_made_feasible()
                 yield from self._phase_one()
-        if self.goal.judged:
+        if self.goal.judged and (self.goal.patient or not self.budget.remaining):
             yield from self._all_made_feasible()
 
     def _all_made_feasible(self) -> Iterator[Candidate]:
@@ -157,40 +158,36 @@ class _Search:
         return scaled if scaled is self.fitted or scaled.finite else None
 
     def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
+        """The solver's point, then that polished, then that mended where the judge finds fault."""
         goal, start = self.goal, None
         if attempt.warm and self.guess:
             start = scaled.enter(self.guess.scaled.leave(self.guess.point))
         claim, point = attempt.run(scaled.program, attempt.request, self.budget.remaining, start)
-        if point is None:
-            return
-        if claim != OPTIMAL:
-            yield from self._rays(scaled, claim, point)
+        if point is None or claim != OPTIMAL:
+            yield from self._rays(scaled, claim, point) if point else ()
             return
         cones = scaled.program.cones
         inside = Point(point.x, project(cones, point.s), split(cones, -point.z)[1])
         yield (raw := self._unjudged(scaled, inside, polished=False))
         self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
-        if (goal.rough and first and point.x.size) or max(map(inf_norm, point)) > HUGE:
+        # For an estimate, a second solve is quicker than a polish.
+        if raw.estimate.residual > FAR or (goal.aim is Aim.ESTIMATE and first and point.x.size):
             return
 
         newton = Newton(scaled.program, patient=not first)
         point = polish(newton, point, self.budget, attempt.damping, goal.tol)
-        if not goal.judged:
-            found = self._unjudged(scaled, point, polished=True)
-            # Near a tie x has fewer digits than the residuals, so the first try must do better.
+        if not goal.judged and scaled is self.fitted:
+            yield (found := self._unjudged(scaled, point, polished=True))
             self.done = found.estimate.error <= (_first_tolerance(goal.tol) if first else goal.tol)
-        else:
-            found = self._refined(scaled, newton, point)
-        yield found
+        if goal.judged or not (first or self.done):
+            yield (found := self._refined(scaled, newton, point))
         iterate = Iterate(scaled, point, found.estimate.error)
         promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
         self._remember(iterate, polished=True)
-        if not goal.judged:
-            return
-        if not newton.affordable(self.budget):
-            if iterate.error <= goal.tol:
-                yield self._made_feasible(iterate, polished=True)
-        elif promising and not first:
+        lacks_only_bounds = goal.aim is Aim.BOUNDS or found.verdict.residual <= goal.tol
+        if goal.judged and lacks_only_bounds and iterate.error <= goal.tol:
+            yield self._made_feasible(iterate, polished=True)
+        if promising and not first and newton.affordable(self.budget):
             yield from self._zoomed(iterate, newton)
 
     def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Candidate]:
@@ -220,15 +217,11 @@ class _Search:
 
     def _estimate(self, scaled: Scaled, point: Point) -> Estimate:
         found = estimate(scaled.program, point)
-        if scaled is not self.fitted:
-            # Units taken from a wild guess can hide any residual. The data's own units cannot.
-            check = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
-            if not self.goal.judged and not check.residual <= USABLE / 10:
-                found = found._replace(
-                    error=max(found.error, np.nan_to_num(check.residual, nan=math.inf))
-                )
-        value, error_bound, magnitude = (number / scaled.weight for number in found[:3])
-        return Estimate(value, error_bound, magnitude, *found[3:])
+        if scaled is not self.fitted and not self.goal.judged:
+            # Units that are fitted to a wild point can hide any error. The data's own cannot.
+            own = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
+            found = found._replace(error=max(found.error, own.error))
+        return found.over(scaled.weight)
 
     def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Candidate:
         guess = self._estimate(scaled, point)
@@ -244,6 +237,10 @@ class _Search:
         verdict = judge(self.program, point, low and self.presolved.embed(low))
         guess = self._estimate(scaled, polished)
         guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
+        if verdict.gap < math.inf:
+            guess = guess._replace(
+                error_bound=min(guess.error_bound, verdict.upper - verdict.lower)
+            )
         return Candidate(OPTIMAL, point, guess, verdict, True)
 
     def _made_feasible(self, iterate: Iterate, polished: bool) -> Candidate:
@@ -290,4 +287,5 @@ class _Search:
 
 
 def _first_tolerance(tol: float) -> float:
-    return max(tol / 500, min(tol, 1e-12))
+    """Near a tie x has fewer digits than the residuals, so the quickest attempt must do better."""
+    return max(tol / 500, min(tol, 10 * NOISE))

@@ -156,4 +156,15 @@ def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
         v[x] = np.where(
             steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z]))
         )
+    for rows in cones.batches(POWER):
+        (x, y, z), alpha = rows.T, cones.exponents[cones.kinds == POWER]
+        v[x], v[y] = np.maximum(v[x], 0), np.maximum(v[y], 0)
+        first = v[x] * units[x] < v[y] * units[y]
+        smaller, larger, power = (
+            np.where(first, x, y),
+            np.where(first, y, x),
+            np.where(first, alpha, 1 - alpha),
+        )
+        least = (np.abs(v[z]) / v[larger] ** (1 - power)) ** (1 / power)
+        v[smaller] = np.maximum(v[smaller], np.where(v[larger] > 0, least, 0))
     return v

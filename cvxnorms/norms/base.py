@@ -22,8 +22,8 @@ from cvxnorms.inputs import SINGLE_ROUNDING, as_array, as_expression, as_nonnega
 from cvxnorms.norms.steps import Spectrum, prox_where
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Polar
-from cvxnorms.solving.loop import Outcome
 from cvxnorms.solving.operators import conic_bounds, conic_prox, nearest, nearest_point
+from cvxnorms.solving.outcome import Outcome
 
 VALUE_TOLERANCE = 1e-9
 # The middle of such an interval is right to 1e-6, even with 2e-7 of noise left out.

@@ -9,7 +9,7 @@ from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
-from cvxnorms.solving.loop import Round
+from cvxnorms.solving.outcome import Round
 
 
 class Evaluation(NamedTuple):

@@ -1,4 +1,4 @@
-"""The working-set loop: solve on a few blocks, price the rest, and stop with a proof.
+"""The working-set loop, or column generation: solve on a few blocks, price the rest, grow or stop.
 
 A restricted solution is optimal when the dual norm of its dual point is at most the multiplier of
 the norm's epigraph. An infeasible restricted problem proves nothing until its Farkas ray passes
@@ -7,299 +7,256 @@ and it is the primal point, or an unbounded ray, that is priced.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, count
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from cvxnorms.bridge.compiling import Master
 from cvxnorms.budget import Budget
-from cvxnorms.checks.optimality import relative_gap
-from cvxnorms.checks.pricing import scaled_bound
-from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Candidate, Goal
-from cvxnorms.conic.proposals import solutions
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
 from cvxnorms.solving.blocks import Chosen
-from cvxnorms.solving.minorants import relaxed_bound
-from cvxnorms.solving.working_set import PrimalDual, Term, read, splice
+from cvxnorms.solving.outcome import FAILED, INACCURATE, USER_LIMIT, Outcome, Round
+from cvxnorms.solving.restricted import ConicProblem, RestrictedProblem
+from cvxnorms.solving.working_set import PrimalDual, WorkingSet
 
-INACCURATE, USER_LIMIT, FAILED = "optimal_inaccurate", "user_limit", "solver_error"
-# A point with a larger relative residual than this bounds nothing.
-USABLE, ROUGHLY_USABLE = 1e-6, 1e-4
-# How far above its level a block must be to count: at a rough point, a ray, a polished point.
-ROUGH_MARGIN, RAY_MARGIN, MARGIN = 1e-4, 1e-7, 1e-10
+# A point with a larger estimated error than this says nothing of the blocks left out.
+PRICEABLE = 1e-3
+# How far above its level, relatively, a block must be to count at a point that is not polished.
+UNPOLISHED_MARGIN = 1e-4
+# The same at a polished point that is not judged. At one that is, only rounding is allowed.
+POLISHED_MARGIN = 1e-10
+# After this many seconds every round is polished and judged, so that its bounds can be shown.
+QUIET_SECONDS = 1.0
 MOST_WIDENINGS = 30
 
-
-class Round(NamedTuple):
-    """The bounds on the optimum after one restricted solve, and the blocks that it used."""
-
-    seconds: float
-    lower: float
-    upper: float
-    blocks: int
-
-
-@dataclass
-class Outcome:
-    """The end of a minimisation. `solution` is the best feasible point, or a ray, if any."""
-
-    status: str = USER_LIMIT
-    lower: float = -math.inf
-    upper: float = math.inf
-    solution: Candidate | None = None
-    primal_duals: list[PrimalDual] = field(default_factory=list)
-    violations: list[float] = field(default_factory=list)
-    history: list[Round] = field(default_factory=list)
-
-    @property
-    def gap(self) -> float:
-        magnitude = self.solution.verdict.magnitude if self.solution else 1.0
-        return relative_gap(self.lower, self.upper, magnitude)
-
-
-class Settings(NamedTuple):
-    """`tol` bounds the relative gap and residuals. A `rough` solve ends as soon as the gap does."""
-
-    tol: float
-    solver: str | None = None
-    rough: bool = False
-    report: Callable[[Round], None] | None = None
-    judged: bool = True
+Report = Callable[[Round], None]
 
 
 def minimise(
-    master: Master, budget: Budget, settings: Settings, starts: Sequence[Chosen | None] = ()
+    master: Master,
+    budget: Budget,
+    goal: Goal,
+    starts: Sequence[Chosen | None] = (),
+    report: Report | None = None,
 ) -> Outcome:
     """`starts` may hold a first working set for each epigraph."""
-    outcome = _Loop(master, budget, settings, starts).run()
-    if outcome.status == UNBOUNDED:
-        # A ray of descent shows unboundedness only if there is a point to start from.
-        program = master.program
-        aimless = master._replace(program=replace(program, P=program.P * 0, q=program.q * 0))
-        check = _Loop(aimless, budget, settings._replace(report=None), ()).run()
-        if check.status == INFEASIBLE:
-            return check
-        if check.upper == math.inf:
-            return Outcome(
-                USER_LIMIT if check.status == USER_LIMIT else FAILED, history=outcome.history
-            )
+    outcome = Loop(ConicProblem(master, starts), budget, goal, report).run()
+    if outcome.status != UNBOUNDED:
+        return outcome
+    # A ray of descent shows unboundedness only if there is a point to start from.
+    program = replace(master.program, P=master.program.P * 0, q=master.program.q * 0)
+    start = Loop(ConicProblem(master._replace(program=program)), budget, goal).run()
+    if start.status == INFEASIBLE:
+        return start
+    if start.upper == math.inf:
+        return Outcome(
+            start.status if start.status == USER_LIMIT else FAILED, history=outcome.history
+        )
     return outcome
 
 
-class _Loop:
+class Loop:
     def __init__(
-        self, master: Master, budget: Budget, settings: Settings, starts: Sequence[Chosen | None]
+        self, problem: RestrictedProblem, budget: Budget, goal: Goal, report: Report | None = None
     ) -> None:
-        self.outer, self.epigraphs = master
-        self.budget = budget
-        self.tol, self.solver, self.rough, self.report, self.judged = settings
-        self.judged &= not self.rough
-        starts = starts or [None] * len(self.epigraphs)
-        self.terms = [
-            Term(epigraph, start) for epigraph, start in zip(self.epigraphs, starts, strict=True)
-        ]
+        self.problem, self.budget, self.goal, self.report = problem, budget, goal, report
+        self.sets: list[WorkingSet] = problem.working_sets
         self.outcome = Outcome()
-        self.last_value = math.inf
-        self.last_solution: Candidate | None = None
+        self.last_value, self.widenings = math.inf, 0
+        self.insisting = False
 
     def run(self) -> Outcome:
-        for widenings in count():
-            while self._round():
-                pass
-            if widenings == MOST_WIDENINGS or not self._widen():
+        while True:
+            candidate, at, entering = None, [], []
+            for candidate, final in self._solve():
+                at, entering = self._price(candidate, final)
+                if self._has_any(entering) or self._is_close_enough():
+                    break
+            if self._is_close_enough():
+                self.outcome.status = OPTIMAL
+                return self.outcome
+            if candidate and self._has_any(entering) and not self._is_out_of_time():
+                self._grow(candidate, at, entering)
+            else:
+                self._stop(candidate, at)
+                if not (self._widen(candidate) or self._insist()):
+                    return self.outcome
+
+    def _solve(self) -> Iterator[tuple[Candidate, bool]]:
+        """The solutions of the restricted problem that are worth pricing; the last is `final`.
+
+        While the objective still falls, blocks enter at the solver's own point, with no polish.
+        """
+        # Pricing takes a little of the tolerance, and an estimate's bounds lie on both sides.
+        goal = self.goal._replace(tol=self.goal.tol / (1.5 if self.goal.judged else 2.5))
+        goal = goal._replace(patient=self._is_patient())
+        watched = goal.judged and (self.budget.limited or self.budget.elapsed > QUIET_SECONDS)
+        last = None
+        for candidate in self.problem.solve(self.budget, goal):
+            early = candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
+            if last is None:
+                value, _, magnitude, *_ = candidate.estimate
+                early |= value < self.last_value - USABLE * magnitude and not watched
+                self.last_value = value
+            last = candidate
+            if early and candidate.estimate.error <= PRICEABLE and not self._is_out_of_time():
+                yield candidate, False
+        if last:
+            yield last, True
+
+    def _price(
+        self, candidate: Candidate, final: bool
+    ) -> tuple[list[PrimalDual], list[Chosen | None]]:
+        """Each norm's values at the candidate, and its blocks that would improve on it.
+
+        A heuristic looks first. If it finds none at a final candidate, a search proves that.
+        """
+        at = self.problem.primal_duals(candidate)
+        if not self._is_meaningful(candidate):
+            return at, []
+        margin = self._margin(candidate) if final else UNPOLISHED_MARGIN
+        for prove in (False, True) if final else (False,):
+            entering = [
+                s.price(v, margin, self.budget, prove) for s, v in zip(self.sets, at, strict=True)
+            ]
+            self._record(candidate, at, final)
+            if (
+                self._has_any(entering)
+                or self._is_close_enough()
+                or all(s.proved for s in self.sets)
+            ):
                 break
-        outcome = self.outcome
-        # Scaling the dual point is as good as this only where every norm is a penalty.
-        penalties = all(self.outer.q[epigraph.column] > 0 for epigraph in self.epigraphs)
-        weak = outcome.lower == -math.inf or not penalties
-        if self.judged and weak and outcome.status != OPTIMAL and any(outcome.violations):
-            bound = relaxed_bound(
-                self.outer,
-                self.terms,
-                outcome.primal_duals,
-                outcome.violations,
-                self.budget,
-                self.solver,
-            )
-            outcome.lower = min(max(outcome.lower, bound), outcome.upper)
-            self._log()
-        return outcome
+        return at, entering
 
-    def _round(self) -> bool:
-        """Solve the restricted problem, and return whether the working sets grew."""
-        program = splice(self.outer, self.epigraphs, [term.form for term in self.terms])
-        # The bounds are one slack either side of the value, and pricing takes a little more.
-        tol = self.tol / (1.5 if self.judged else 2.5)
-        improving = solutions(program, self.budget, Goal(tol, self.solver, self.judged, self.rough))
-        solution = self.last_solution = next(improving, None)
-        if solution is None:
-            return self._fail()
-        # While the objective still falls, the solver's own point is good enough to price.
-        falling = solution.estimate.value < self.last_value - 1e-6 * solution.estimate.magnitude
-        falling = falling and not (self.judged and (self.budget.limited or self.budget.elapsed > 1))
-        self.last_value = solution.estimate.value
-        for better in chain([solution], improving):
-            early = self.rough or (falling and better is solution) or better.status != OPTIMAL
-            if early and better.estimate.error <= 1e-3 and not self._out_of_time():
-                primal_duals, new = self._price(better, ROUGH_MARGIN, prove=False)
-                if self._close_enough() or self._grow(better, primal_duals, new):
-                    return self.outcome.status != OPTIMAL
-
-        solution = self.last_solution = better
-        feasible = solution.usable or self.budget.overtime
-        if solution.estimate.error > 1e-3 and not feasible:
-            return self._fail()
-        margin = min(MARGIN, self.tol / 10) if solution.status == OPTIMAL else RAY_MARGIN
-        margin = max(margin, self.tol / 100, solution.estimate.error)
-        if self.judged:
-            margin = (
-                0.0
-                if solution.verdict.error <= self.tol
-                else min(solution.estimate.error, ROUGH_MARGIN)
-            )
-        primal_duals, new = self._price(solution, margin, prove=False)
-        if self._close_enough():
-            return False
-        if all(blocks is None for blocks in new) and not all(t.proved for t in self.terms):
-            primal_duals, new = self._price(solution, margin, prove=True)
-        if not self._out_of_time() and self._grow(solution, primal_duals, new):
-            return True
-        if solution is self.outcome.solution and not all(term.proved for term in self.terms):
-            grace_period = self.budget.grace_period()
-            for term, reading in zip(self.terms, primal_duals, strict=True):
-                term.tighten(reading, grace_period)
-            self._record(solution, primal_duals)
+    def _grow(
+        self, candidate: Candidate, at: list[PrimalDual], entering: list[Chosen | None]
+    ) -> None:
         self._log()
-        if all(term.proved for term in self.terms):
-            self._conclude(solution, primal_duals)
-        return False
+        for working_set, values, blocks in zip(self.sets, at, entering, strict=True):
+            if blocks is not None:
+                working_set.grow(blocks, values if candidate.status == OPTIMAL else None)
 
-    def _widen(self) -> bool:
-        """After a round that settled nothing, try more blocks.
+    def _stop(self, candidate: Candidate | None, at: list[PrimalDual]) -> None:
+        """Give the outcome its status, and its last bounds."""
+        outcome, goal = self.outcome, self.goal
+        outcome.status = FAILED if self.budget.remaining else USER_LIMIT
+        if candidate and self._is_meaningful(candidate):
+            if not all(working_set.proved for working_set in self.sets):
+                outcome.status = USER_LIMIT
+                self._tighten(candidate, at)
+            elif candidate.status != OPTIMAL:
+                if candidate.meets(goal) and self._is_settled(
+                    at, polar=candidate.status == UNBOUNDED
+                ):
+                    outcome.accept_ray(candidate, at)
+            elif (
+                candidate is outcome.candidate
+                and max(candidate.error(goal), outcome.gap) <= goal.tol
+            ):
+                outcome.status = OPTIMAL
+            elif outcome.candidate and not self.budget.overtime:
+                outcome.status = INACCURATE
+            elif self.budget.overtime:
+                outcome.status = USER_LIMIT
+        if goal.judged and outcome.status != OPTIMAL and any(outcome.violations):
+            outcome.raise_lower(self.problem.relaxed_bound(outcome, self.budget, goal))
+        self._log()
+
+    def _widen(self, candidate: Candidate | None) -> bool:
+        """After a round that settled nothing, try more blocks. False if that cannot help.
 
         With log(x) in the loss, say, too few blocks leave a problem with neither optimum nor ray.
         """
-        status, last = self.outcome.status, self.last_solution
-        stuck = status == FAILED or (status == INACCURATE and last and last.estimate.error > 1e-4)
-        if not stuck or self._out_of_time():
+        poor = candidate is not None and candidate.estimate.error > UNPOLISHED_MARGIN
+        stuck = self.outcome.status == FAILED or (self.outcome.status == INACCURATE and poor)
+        if not stuck or self._is_out_of_time() or self.widenings == MOST_WIDENINGS:
             return False
-        primal_duals: Sequence[PrimalDual | None] = [None] * len(self.terms)
-        if last:
-            primal_duals = read(self.outer, self.terms, last.point, last.status != OPTIMAL)
-        grown = [t.widen(r, self.budget) for t, r in zip(self.terms, primal_duals, strict=True)]
+        at = self.problem.primal_duals(candidate) if candidate else [None] * len(self.sets)
+        grown = [s.widen(values, self.budget) for s, values in zip(self.sets, at, strict=True)]
         if any(grown):
-            self.outcome = Outcome(history=self.outcome.history)
+            self.outcome, self.widenings = Outcome(history=self.outcome.history), self.widenings + 1
         return any(grown)
 
-    def _fail(self) -> bool:
-        self.outcome.status = FAILED if self.budget.remaining else USER_LIMIT
-        return False
+    def _insist(self) -> bool:
+        """Whether to solve the same restricted problem again, this time in every way."""
+        unsettled = self.outcome.status in (FAILED, INACCURATE)
+        again = unsettled and not self._is_patient() and not self._is_out_of_time()
+        self.insisting = True
+        return again
 
-    def _close_enough(self) -> bool:
-        if self.rough and self.outcome.gap <= self.tol:
-            self.outcome.status = OPTIMAL
-        return self.outcome.status == OPTIMAL
+    def _is_patient(self) -> bool:
+        """A hard restricted problem is not worth much effort while more blocks may replace it."""
+        return self.insisting or all(working_set.complete for working_set in self.sets)
 
-    def _out_of_time(self) -> bool:
-        open_ended = any(term.open_ended for term in self.terms)
-        crowded = any(term.crowded for term in self.terms)
+    def _record(self, candidate: Candidate, at: list[PrimalDual], final: bool) -> None:
+        """Take the bounds that the candidate gives, now that its blocks are priced."""
+        judged, error = self.goal.judged, candidate.estimate.error
+        if candidate.status != OPTIMAL or not ((judged and final) or error <= self._usable_error()):
+            return
+        violations = [0.0 if s.polar else s.violation for s in self.sets]
+        verdict = candidate.verdict if judged else candidate.estimate.as_verdict()
+        lower = self.problem.scaled_bound(candidate, verdict, violations)
+        # A violation within the accuracy of the pricing is charged at the present point.
+        if self._is_settled(at, polar=False):
+            lower = max(
+                lower,
+                verdict.lower - sum(v * abs(p.t) for v, p in zip(violations, at, strict=True)),
+            )
+        if self._is_settled(at, polar=True):
+            charge = sum(
+                s.violation * p.multiplier for s, p in zip(self.sets, at, strict=True) if s.polar
+            )
+            upper = verdict.upper + charge
+            if upper <= self.outcome.upper or candidate.meets(self.goal) or not judged:
+                self.outcome.accept(candidate, upper, at, violations)
+        self.outcome.raise_lower(lower)
+
+    def _tighten(self, candidate: Candidate, at: list[PrimalDual]) -> None:
+        """When no more blocks will enter, spend a little more time on the bounds."""
+        if candidate is self.outcome.candidate:
+            grace_period = self.budget.grace_period()
+            for working_set, values in zip(self.sets, at, strict=True):
+                working_set.tighten(values, grace_period)
+            self._record(candidate, at, final=True)
+
+    def _margin(self, candidate: Candidate) -> float:
+        goal, error = self.goal, candidate.estimate.error
+        if goal.judged:
+            return 0.0 if candidate.meets(goal) else min(error, UNPOLISHED_MARGIN)
+        least = min(POLISHED_MARGIN, goal.tol / 10) if candidate.status == OPTIMAL else USABLE / 10
+        return max(least, goal.tol / 100, error)
+
+    def _usable_error(self) -> float:
+        return UNPOLISHED_MARGIN if self.goal.aim is Aim.ESTIMATE else USABLE
+
+    def _is_meaningful(self, candidate: Candidate) -> bool:
+        """Out of time, any point is worth reporting."""
+        last_resort = self.goal.judged and (candidate.usable or self.budget.overtime)
+        return candidate.estimate.error <= PRICEABLE or last_resort
+
+    def _is_settled(self, at: list[PrimalDual], polar: bool) -> bool:
+        """Whether the blocks left out of the norms, or of the dual norms, do not matter."""
+        pairs = [(s, p) for s, p in zip(self.sets, at, strict=True) if s.polar == polar]
+        if self.goal.judged:
+            return all(s.settled for s, _ in pairs)
+        return all(
+            s.proved or s.violation <= USABLE * abs(p.t if polar else p.multiplier)
+            for s, p in pairs
+        )
+
+    def _is_close_enough(self) -> bool:
+        return self.goal.aim is Aim.ESTIMATE and self.outcome.gap <= self.goal.tol
+
+    def _is_out_of_time(self) -> bool:
+        open_ended = any(working_set.open_ended for working_set in self.sets)
+        crowded = any(working_set.crowded for working_set in self.sets)
         return (self.budget.exhausted() and open_ended) or self.budget.overtime or crowded
 
-    def _price(
-        self, solution: Candidate, margin: float, prove: bool
-    ) -> tuple[list[PrimalDual], list[Chosen | None]]:
-        primal_duals = priced = read(
-            self.outer, self.terms, solution.point, solution.status != OPTIMAL
-        )
-        if solution.feasible is not None:  # the blocks of a dual norm must hold at that point
-            priced = read(
-                self.outer, self.terms, solution.point._replace(x=solution.feasible), False
-            )
-        pairs = zip(self.terms, priced, strict=True)
-        new = [term.price(reading, margin, self.budget, prove) for term, reading in pairs]
-        usable = ROUGHLY_USABLE if self.rough else USABLE
-        if solution.status == OPTIMAL and (
-            solution.estimate.error <= usable
-            or (self.judged and margin != ROUGH_MARGIN or solution.polished)
-        ):
-            self._record(solution, primal_duals)
-        return primal_duals, new
-
-    def _grow(
-        self, solution: Candidate, primal_duals: list[PrimalDual], new: list[Chosen | None]
-    ) -> bool:
-        if all(blocks is None for blocks in new):
-            return False
-        self._log()
-        for term, reading, blocks in zip(self.terms, primal_duals, new, strict=True):
-            if blocks is not None:
-                term.grow(blocks, reading if solution.status == OPTIMAL else None)
-        return True
-
-    def _settled(self, primal_duals: list[PrimalDual], polar: bool) -> bool:
-        """Whether the blocks left out of the norms, or of the dual norms, barely matter."""
-        return all(
-            term.settled
-            if self.judged
-            else term.excess <= USABLE * abs(reading.t if term.polar else reading.multiplier)
-            for term, reading in zip(self.terms, primal_duals, strict=True)
-            if term.polar == polar
-        )
-
-    def _record(self, solution: Candidate, primal_duals: list[PrimalDual]) -> None:
-        outcome, terms, verdict = self.outcome, self.terms, solution.verdict
-        violations = [0 if term.polar else term.excess for term in terms]
-        least, upper, curvature = verdict.lower, verdict.upper, verdict.curvature
-        if not self.judged:
-            value, error_bound, *_ = solution.estimate
-            x = solution.point.x[: self.outer.q.size]
-            least, upper, curvature = (
-                value - error_bound,
-                value + error_bound,
-                x @ (self.outer.P @ x),
-            )
-        columns = [epigraph.column for epigraph in self.epigraphs]
-        lower = scaled_bound(self.outer, columns, violations, least, curvature)
-        if self._settled(primal_duals, polar=False):
-            missed = sum(e * abs(r.t) for e, r in zip(violations, primal_duals, strict=True))
-            lower = max(lower, least - missed)
-        outcome.lower = max(lower, outcome.lower)
-        if self._settled(primal_duals, polar=True):
-            pairs = zip(terms, primal_duals, strict=True)
-            upper += sum(t.excess * r.multiplier for t, r in pairs if t.polar)
-            if upper <= outcome.upper or verdict.error <= self.tol or not self.judged:
-                outcome.upper = upper
-                outcome.solution, outcome.primal_duals, outcome.violations = (
-                    solution,
-                    primal_duals,
-                    violations,
-                )
-            # A rough point's bounds give way to the polished ones that contradict them.
-            if outcome.lower > min(outcome.upper, verdict.value):
-                outcome.lower = min(lower, outcome.upper)
-
-    def _conclude(self, solution: Candidate, primal_duals: list[PrimalDual]) -> None:
-        outcome = self.outcome
-        error = solution.verdict.error if self.judged else solution.estimate.error
-        if solution.status != OPTIMAL:
-            settled = (
-                self._settled(primal_duals, polar=solution.status == UNBOUNDED) or not self.judged
-            )
-            if error > 1e-8 or not settled:
-                self._fail()
-                return
-            outcome.status = solution.status
-            outcome.solution, outcome.primal_duals, outcome.violations = solution, primal_duals, []
-            outcome.lower = outcome.upper = solution.verdict.value
-        elif outcome.solution is not solution:
-            self._fail()
-        elif max(error, outcome.gap) <= self.tol:
-            outcome.status = OPTIMAL
-        else:
-            outcome.status = INACCURATE if self.budget.remaining else USER_LIMIT
+    @staticmethod
+    def _has_any(entering: list[Chosen | None]) -> bool:
+        return any(blocks is not None for blocks in entering)
 
     def _log(self) -> None:
-        size = sum(len(term.chosen) for term in self.terms if term.chosen is not None)
+        size = sum(len(s.chosen) for s in self.sets if s.chosen is not None)
         latest = Round(self.budget.elapsed, self.outcome.lower, self.outcome.upper, size)
         self.outcome.history.append(latest)
         if self.report:

@@ -10,12 +10,13 @@ from cvxnorms.arrays import Array, inf_norm, selection
 from cvxnorms.bridge.compiling import Epigraph, Master
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, Cones
-from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, Aim, Goal
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError
 from cvxnorms.program import Program
 from cvxnorms.results import Bounds
-from cvxnorms.solving.loop import USER_LIMIT, Outcome, Settings, minimise
+from cvxnorms.solving.loop import minimise
+from cvxnorms.solving.outcome import USER_LIMIT, Outcome
 
 # A residual of 1e-10 can hide an error of 1e-7 in a faint entry.
 PROX_TOLERANCE = 2.5e-11
@@ -34,7 +35,12 @@ def conic_bounds(norm: Any, x: Array, budget: Budget, tol: float) -> Bounds:
     # A dense x needs about a block for each entry, so a working set would save little.
     most = 30 * x.size * (np.count_nonzero(x) > x.size / 2)
     starts = [blocks.every()] if blocks and blocks.count <= min(blocks.limit, most) else []
-    outcome = minimise(Master(program, [epigraph]), budget, Settings(tol, rough=tol > 1e-8), starts)
+    outcome = minimise(
+        Master(program, [epigraph]),
+        budget,
+        Goal(tol, aim=Aim.ESTIMATE if tol > 1e-8 else Aim.BOUNDS),
+        starts,
+    )
     if outcome.status == INFEASIBLE:
         ray = outcome.primal_duals[0].u
         if np.vdot(ray, x) > 1e-6 * np.linalg.norm(ray) * np.linalg.norm(x):
@@ -90,21 +96,23 @@ def nearest(
     )
     offset = np.zeros(n) if short else v.ravel()
     epigraph = Epigraph(norm, v.shape, n, selection(np.arange(n), n + 1), offset)
-    return minimise(Master(program, [epigraph]), budget, Settings(tol, rough=rough, judged=False))
+    return minimise(
+        Master(program, [epigraph]), budget, Goal(tol, aim=Aim.ESTIMATE if rough else Aim.POINT)
+    )
 
 
 def conic_prox(norm: Any, v: Array, **penalty: Any) -> Array:
     """The minimiser of `nearest`, whose optimality conditions hold to rounding."""
     outcome = nearest(norm, v, Budget(), **penalty)
-    sharp = outcome.status == OPTIMAL and outcome.solution and outcome.solution.polished
+    sharp = outcome.status == OPTIMAL and outcome.candidate and outcome.candidate.polished
     size = inf_norm(outcome.primal_duals[0].x) if outcome.primal_duals else 0.0
     if size < 10 * SHORT * inf_norm(v) and (size or not sharp) and outcome.status != USER_LIMIT:
         again = nearest(norm, v, Budget(), short=True, **penalty)
         # A gap g here leaves an error of √(2g·SHORT) in x, so the point need not be sharp.
         if (
-            again.solution
+            again.candidate
             and again.primal_duals
-            and max(again.gap, again.solution.estimate.error) <= 5e-11
+            and max(again.gap, again.candidate.estimate.error) <= 5e-11
         ):
             x = SHORT * nearest_point(norm, v, again)
             return np.where(np.abs(x) > 1e-13 * inf_norm(v), x, 0.0)

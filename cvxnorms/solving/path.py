@@ -15,13 +15,14 @@ from cvxnorms.arrays import Array
 from cvxnorms.bridge.compiling import Compiled, Master
 from cvxnorms.bridge.trees import identity
 from cvxnorms.budget import Budget
+from cvxnorms.conic.candidate import Goal
 from cvxnorms.inputs import as_array, as_choice, as_count, same_up_to_ones
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.curved import minimise_curved
-from cvxnorms.solving.loop import Outcome, Settings
+from cvxnorms.solving.outcome import Outcome
 from cvxnorms.solving.progress import Progress
-from cvxnorms.solving.solve import check_parameters, checked_settings, cleared_on_failure, conclude
+from cvxnorms.solving.solve import check_parameters, checked_goal, cleared_on_failure, conclude
 
 
 class _Trace(NamedTuple):
@@ -112,12 +113,12 @@ def path(
     array([[0. , 0. ],
            [2.4, 3.2]])
     """
-    settings = checked_settings(problem, tol, solver)
+    goal = checked_goal(problem, tol, solver)
     values = _checked_values(problem, parameter, values)
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
     chunks = as_count(os.cpu_count() or 1 if chunks is None else chunks, "chunks")
-    sweep = _Sweep(settings, time_limit)
+    sweep = _Sweep(goal, time_limit)
 
     certificates, found = [], []
     line = Progress(as_choice(progress, "progress", (None, True, False)), len(values))
@@ -181,14 +182,14 @@ def _compilations(
 class _Sweep:
     """Solves masters in turn, each from the working sets of the one before."""
 
-    def __init__(self, settings: Settings, time_limit: float | None) -> None:
+    def __init__(self, goal: Goal, time_limit: float | None) -> None:
         Budget(time_limit)  # refuses a bad limit before anything changes
-        self._settings, self._time_limit = settings, time_limit
+        self._goal, self._time_limit = goal, time_limit
         self._starts: list[Chosen | None] = []
 
     def next(self, master: Master) -> Outcome:
         starts = self._starts if len(self._starts) == len(master.epigraphs) else []
-        outcome = minimise_curved(master, Budget(self._time_limit), self._settings, starts)
+        outcome = minimise_curved(master, Budget(self._time_limit), self._goal, starts)
         self._starts = [reading.chosen for reading in outcome.primal_duals]
         return outcome
 

@@ -16,12 +16,12 @@ from cvxnorms.bridge.evaluation import objective_if_feasible
 from cvxnorms.bridge.trees import identity, nodes
 from cvxnorms.budget import Budget
 from cvxnorms.conic.attempts import SOLVERS
-from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Goal
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate, Evaluation
 from cvxnorms.solving.curved import minimise_curved
-from cvxnorms.solving.loop import FAILED, INACCURATE, USER_LIMIT, Outcome, Round, Settings
+from cvxnorms.solving.outcome import FAILED, INACCURATE, USER_LIMIT, Outcome, Round
 from cvxnorms.solving.progress import Progress
 
 
@@ -60,7 +60,7 @@ def solve(
     >>> result.status, x.value.round(9), result.decomposition(penalty).names
     ('optimal', array([2.4, 3.2, 0. ]), ('ab',))
     """
-    settings = checked_settings(problem, tol, solver)
+    goal = checked_goal(problem, tol, solver)
     line = Progress(as_choice(progress, "progress", (None, True, False)))
     budget = Budget(time_limit, line.show)
     check_parameters(problem)
@@ -71,11 +71,11 @@ def solve(
 
     with line, cleared_on_failure(problem):
         compiled = Compiled(problem)
-        outcome = minimise_curved(compiled.master, budget, settings._replace(report=report))
+        outcome = minimise_curved(compiled.master, budget, goal, report=report)
         return conclude(problem, compiled, outcome, budget)
 
 
-def checked_settings(problem: cp.Problem, tol: float, solver: str | None) -> Settings:
+def checked_goal(problem: cp.Problem, tol: float, solver: str | None) -> Goal:
     if not isinstance(problem, cp.Problem):
         raise TypeError(f"problem must be a cvxpy.Problem, got {type(problem).__name__}.")
     discrete = any(isinstance(node, cp.FiniteSet) for node in nodes(problem))
@@ -89,7 +89,7 @@ def checked_settings(problem: cp.Problem, tol: float, solver: str | None) -> Set
     if not 1e-14 <= (tol := as_nonnegative(tol, "tol")) <= 1e-2:
         raise ValueError(f"tol must lie between 1e-14 and 1e-2, got {tol}.")
     solver = solver.upper() if isinstance(solver, str) else solver
-    return Settings(tol, as_choice(solver, "solver", (None, *SOLVERS)))
+    return Goal(tol, as_choice(solver, "solver", (None, *SOLVERS)))
 
 
 def check_parameters(problem: cp.Problem, *ignored: cp.Parameter) -> None:
@@ -115,7 +115,7 @@ def conclude(
     problem: cp.Problem, compiled: Compiled, outcome: Outcome, budget: Budget
 ) -> Certificate:
     """Leave the outcome on the problem, and describe it."""
-    status, solution, outer = outcome.status, outcome.solution, compiled.master.program
+    status, solution, outer = outcome.status, outcome.candidate, compiled.master.program
     if status == FAILED and not (solution and solution.usable):
         raise AccuracyError(
             "No solver found a point that meets the constraints, or a ray that proves there is "
@@ -162,7 +162,7 @@ def _evaluated(
     That point may be poor only in the variables that CVXPY added, so the objective is evaluated
     there too, and at 0 if the point is no answer. `outcome` is brought up to date.
     """
-    solution, size = outcome.solution, compiled.master.program.q.size
+    solution, size = outcome.candidate, compiled.master.program.q.size
     usable = solution is not None and solution.usable
     points = [solution.point.x[:size]] if solution else []
     values = []

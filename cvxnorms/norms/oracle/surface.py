@@ -49,7 +49,7 @@ class Surface:
             return False
         self.move(outcome.primal_duals[0], float(length(v)))
         self.settled &= bool(
-            outcome.solution and outcome.solution.polished and outcome.gap <= 1e-11
+            outcome.candidate and outcome.candidate.polished and outcome.gap <= 1e-11
         )
         return True
 
