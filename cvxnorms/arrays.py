@@ -43,3 +43,10 @@ def selection(index: Indices, size: int, multipliers: Any = 1.0) -> sp.csr_array
     used = index >= 0
     data = np.broadcast_to(multipliers, index.shape)[used]
     return sp.csr_array((data, index[used], np.append(0, np.cumsum(used))), (index.size, size))
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what its rounding lost (Knuth)."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)

@@ -36,6 +36,8 @@ class Program:
     cones: Cones
     row_labels: Indices
     column_labels: Indices
+    #: The rounding that b has from the computation that gave it, for each row or for all.
+    b_error: Array | float = 0.0
 
     @cached_property
     def At(self) -> sp.csc_array:

@@ -23,7 +23,10 @@ _LOCK = threading.RLock()
 
 
 class Epigraph(NamedTuple):
-    """The constraint norm(matrix @ x + offset) ≤ x[column], the argument in row order."""
+    """The constraint norm(matrix @ x + offset) ≤ x[column], the argument in row order.
+
+    `error` is how far each entry of `offset` may be from what was meant.
+    """
 
     norm: Any
     shape: Shape
@@ -31,6 +34,7 @@ class Epigraph(NamedTuple):
     matrix: sp.csr_array
     offset: Array
     number: int = 0
+    error: float = 0.0
 
 
 class Master(NamedTuple):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.arrays import Array, entry_rows, inf_norm, inf_norm_by_label
+from cvxnorms.arrays import Array, inf_norm, inf_norm_by_label
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
-from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
+from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.cones import NONNEG, ZERO
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
@@ -62,8 +62,7 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     )
     missed = np.abs(primal.values - s)
 
-    P = program.P
-    doubled_slope = sums_of_products(entry_rows(P), P.data, x[P.indices], 2 * program.q)
+    doubled_slope = affine(2 * program.q, (program.P, x))
     value = float(np.sum(x * doubled_slope.values)) / 2 + program.offset
     if low:
         value += (doubled_slope.values - program.q) @ low.x
@@ -105,14 +104,13 @@ def primal_allowance(program: Program, rows: Sums) -> Array:
     constants = np.abs(program.b)
     whole = inf_norm_by_label(program.row_labels, rows.terms - constants)
     noise = constants * (constants <= SUM_ROUNDING * whole)
-    return ROUNDING * entry_sizes(program.cones, rows.terms) + noise
+    return ROUNDING * entry_sizes(program.cones, rows.terms) + noise + program.b_error
 
 
 def dual_allowance(program: Program, z: Array, rows: Sums) -> Array:
     """How far each entry of Px + q − Aᵀz may be from 0."""
     shared = entry_sizes(program.cones, np.abs(z)) - np.abs(z)
-    curved = np.flatnonzero(shared)
-    return ROUNDING * (rows.terms + shared[curved] @ abs(program.A[curved]))
+    return ROUNDING * (rows.terms + program.magnitudes[2] @ shared if shared.any() else rows.terms)
 
 
 def _beyond(missed: Array, allowed: Array, terms: Array) -> float:

@@ -32,4 +32,6 @@ def with_rotated_cones(program: Program) -> tuple[Program, sp.csr_array | None]:
     below, diagonal, above = np.zeros(b.size - 1), np.ones(b.size), np.zeros(b.size - 1)
     kinds[found], above[first], below[first], diagonal[first + 1] = ROTATED, 1, 0.5, -0.5
     mix = sp.diags_array([below, diagonal, above], offsets=[-1, 0, 1], format="csr")
-    return replace(program, A=mix @ A, b=mix @ b, cones=replace(cones, kinds=kinds)), mix
+    error = abs(mix) @ np.broadcast_to(program.b_error, b.shape)
+    rotated = replace(cones, kinds=kinds)
+    return replace(program, A=mix @ A, b=mix @ b, cones=rotated, b_error=error), mix

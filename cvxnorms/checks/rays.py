@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxnorms.arrays import Array
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
 from cvxnorms.checks.optimality import dual_allowance
-from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
+from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
@@ -18,7 +19,7 @@ def proves_infeasible(program: Program, z: Array) -> bool:
     rows = _stationarity(program, np.zeros_like(program.q), z)
     balanced = np.all(np.abs(rows.values) <= dual_allowance(program, z, rows))
     sizes = entry_sizes(program.cones, np.abs(z))
-    return bool(balanced and in_dual_cones(program.cones, z) and _falls(program.b, z, sizes))
+    return bool(balanced and in_dual_cones(program.cones, z) and _falls(program.b, z, sizes, program.b_error))
 
 
 @np.errstate(all="ignore")
@@ -36,8 +37,7 @@ def _stationarity(program: Program, x: Array, z: Array) -> Sums:
     return stationarity_rows(replace(program, q=np.zeros_like(x)), Point(x, z, z))
 
 
-def _falls(slope: Array, direction: Array, sizes: Array) -> bool:
+def _falls(slope: Array, direction: Array, sizes: Array, error: Array | float = 0.0) -> bool:
     """By more than rounding could explain."""
-    first = np.zeros(slope.size, dtype=np.intp)
-    (change,), _ = sums_of_products(first, slope, direction, np.zeros(1))
-    return bool(change < -2 * ROUNDING * (np.abs(slope) @ sizes))
+    (change,), _ = affine(np.zeros(1), (sp.csr_array(slope[None]), direction))
+    return bool(change < -(2 * ROUNDING * np.abs(slope) + error) @ sizes)

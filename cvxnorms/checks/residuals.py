@@ -1,13 +1,17 @@
-"""Both sides of a program's equations, to 23 digits, with the sizes of their terms."""
+"""Both sides of a program's equations, to about 22 digits, with the sizes of their terms."""
 
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, entry_rows
+from cvxnorms.arrays import Array, two_sum
 from cvxnorms.program import Point, Program
 
-_LEADING_BITS = np.int64(-(2**27))  # the sign, the exponent and 26 significant bits
+# Two numbers of this many bits have an exact product, with a bit to spare.
+HALF_BITS = 26
+# From this many entries, it pays to leave out the columns that meet a zero.
+MANY = 10_000
 
 
 class Sums(NamedTuple):
@@ -19,46 +23,51 @@ class Sums(NamedTuple):
 
 def constraint_rows(program: Program, point: Point, low: Point | None = None) -> Sums:
     """Ax + b. `low` holds further digits of the point: the two are never added."""
-    A = program.A
-    used = np.flatnonzero(point.x[A.indices] != 0)
-    rows, columns, entries = (
-        np.searchsorted(A.indptr, used, "right") - 1,
-        A.indices[used],
-        A.data[used],
-    )
-    values, terms = sums_of_products(rows, entries, point.x[columns], program.b)
-    return Sums(values + A @ low.x if low else values, terms)
+    values, terms = affine(program.b, (program.A, point.x))
+    return Sums(values + program.A @ low.x if low else values, terms)
 
 
 def stationarity_rows(program: Program, point: Point, low: Point | None = None) -> Sums:
     """Px + q − Aᵀz."""
-    P, A = program.P, program.A
-    values, terms = sums_of_products(
-        np.concatenate([entry_rows(P), A.indices]),
-        np.concatenate([P.data, A.data]),
-        np.concatenate([point.x[P.indices], np.repeat(-point.z, np.diff(A.indptr))]),
-        program.q,
-    )
-    return Sums(values + (P @ low.x - program.At @ low.z) if low else values, terms)
+    values, terms = affine(program.q, (program.P, point.x), (program.At, -point.z))
+    return Sums(values + (program.P @ low.x - program.At @ low.z) if low else values, terms)
 
 
-def sums_of_products(rows: Indices, a: Array, x: Array, constants: Array) -> Sums:
-    """constants[i] + Σ a·x over the entries in row i, with an error of 1e-23 of the terms.
+def affine(constants: Array, *products: tuple[sp.csr_array | sp.csc_array, Array]) -> Sums:
+    """The constants plus each matrix times its vector, however much of that cancels."""
+    total, lost, terms = constants, np.zeros_like(constants), np.abs(constants)
+    for matrix, vector in products:
+        used = np.flatnonzero(vector)
+        if matrix.nnz > MANY and used.size < vector.size / 4:
+            matrix, vector = matrix[:, used], vector[used]
+        if matrix.nnz and used.size:
+            exact, rest, sizes = _product(matrix, vector)
+            total, rounding = two_sum(total, exact)
+            lost, terms = lost + (rounding + rest), terms + sizes
+    return Sums(total + lost, terms)
 
-    The product of two 26-bit numbers is exact, and so is a sum of multiples of one power of two
-    (Rump, Ogita & Oishi, SIAM J. Sci. Comput. 2008). Only what those leave out is rounded.
+
+def _product(matrix: sp.csr_array | sp.csc_array, vector: Array) -> tuple[Array, Array, Array]:
+    """matrix @ vector as an exact part and a small rest; and the sizes of its terms.
+
+    The vector's exponents move into the matrix. The leading bits of both then lie on one grid in
+    each row, where sums are exact (Ozaki, Ogita, Oishi & Rump, Numer. Algorithms 2012).
     """
-    count = constants.size
-    a_high, x_high = _leading(a), _leading(x)
-    products = a_high * x_high
-    terms = np.bincount(rows, np.abs(products), count) + np.abs(constants)
-    grid = np.ldexp(2.0, np.frexp(terms)[1])
-    shifts = grid[rows]
-    coarse, coarse_constants = (products + shifts) - shifts, (constants + grid) - grid
-    fine = (products - coarse) + a_high * (x - x_high) + (a - a_high) * x
-    exact = np.bincount(rows, coarse, count) + coarse_constants
-    return Sums(exact + (np.bincount(rows, fine, count) + (constants - coarse_constants)), terms)
+    counts, by_rows = np.diff(matrix.indptr), matrix.format == "csr"
+    digits, exponents = np.frexp(vector)
+    powers = np.ldexp(1.0 * (vector != 0), exponents)
+    entries = powers[matrix.indices] if by_rows else np.repeat(powers, counts)
+    entries *= matrix.data
+    leading = np.abs(entries)
+    # This matrix shares `leading`, which is overwritten in place to spare memory.
+    part = type(matrix)((leading, matrix.indices, matrix.indptr), shape=matrix.shape)
+    sizes = part @ np.abs(digits)
 
-
-def _leading(values: Array) -> Array:
-    return (np.ascontiguousarray(values).view(np.int64) & _LEADING_BITS).view(np.float64)
+    shifts = np.ldexp(1.5, np.frexp(sizes)[1] + HALF_BITS + 2)
+    shifts = np.repeat(shifts, counts) if by_rows else shifts[matrix.indices]
+    np.add(entries, shifts, out=part.data)
+    part.data -= shifts
+    high = np.round(digits * 2**HALF_BITS) / 2**HALF_BITS
+    exact, rest = part @ high, part @ (digits - high)
+    np.subtract(entries, part.data, out=part.data)
+    return exact, rest + part @ digits, sizes

@@ -110,7 +110,7 @@ def _directions(program: Program) -> Program:
     A = sp.vstack([program.P, program.A], "csr")
     cones = Cones.join([Cones.linear(ZERO, program.q.size), program.cones])
     return replace(
-        program, A=A, b=np.zeros(A.shape[0]), cones=cones, row_labels=np.arange(A.shape[0])
+        program, A=A, b=np.zeros(A.shape[0]), cones=cones, row_labels=np.arange(A.shape[0]), b_error=0.0
     )
 
 

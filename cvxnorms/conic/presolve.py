@@ -31,6 +31,8 @@ class Presolved:
         b, kinds = self._b, full.cones.row_kinds
         self._kept = (counts > 0) | (kinds > NONNEG)
         broken = np.where(self._kept, 0, np.where(kinds == ZERO, b, np.minimum(b, 0)))
+        error = np.broadcast_to(full.b_error, b.shape)
+        broken[np.abs(broken) <= error] = 0
         self.ray: Point | None = None
         if broken.any():
             self.ray = self._with_reduced_costs(
@@ -48,10 +50,11 @@ class Presolved:
             full.cones.take(self._kept[full.cones.starts]),
             full.row_labels[rows],
             full.column_labels[columns],
+            error[rows],
         )
 
-    def restore(self, point: Point, ray: bool = False, exact: bool = True) -> Point:
-        """The matching point, or ray, of the full program. `exact` duals are fit to be judged."""
+    def restore(self, point: Point, ray: bool = False, exact: bool = False) -> Point:
+        """The matching point, or ray, of the full program. `exact` duals hold however long their sums."""
         x, s, z = self.embed(point)
         if not ray:
             slack = ~self._kept & (self._full.cones.row_kinds == NONNEG)
@@ -92,7 +95,9 @@ class Presolved:
             if exact:
                 costs = _unless_rounding(stationarity_rows(program, point))
             else:
-                costs = full.P @ x + program.q - full.At @ z
+                P, _, At = full.magnitudes
+                terms = P @ np.abs(x) + np.abs(program.q) + At @ np.abs(z)
+                costs = _unless_rounding(Sums(full.P @ x + program.q - full.At @ z, terms))
             z[rows] = costs[columns] / pivots
         return point
 

@@ -191,7 +191,8 @@ def _split_power(v: Array, alpha: Array) -> tuple[Array, Array]:
         return np.where(sign * v[:, :2] >= 0, larger, lift / larger)
 
     r = _bisect(lambda r: np.prod(base(r) ** weights, axis=1) < r, 0 * height, height)
-    s = np.column_stack([base(r), np.sign(v[:, 2]) * r])
+    # The base is the more accurate when r is near the height.
+    s = np.column_stack([base(r), np.sign(v[:, 2]) * np.minimum(r, np.prod(base(r) ** weights, 1))])
     z = np.column_stack([base(r, -1), np.sign(v[:, 2]) * (r - height)])
     polar = np.prod((-v[:, :2] / weights) ** weights, axis=1) >= height
     polar &= np.all(v[:, :2] <= 0, axis=1)

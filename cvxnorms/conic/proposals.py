@@ -76,7 +76,7 @@ def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Candida
     """
     sizes, exact = np.abs(program.b), _Search(program, program, budget, goal).run()
     share = SUM_ROUNDING if goal.judged else NOISE
-    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]))
+    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]) + program.b_error)
     if not noise.any():
         yield from exact
         return
@@ -176,9 +176,11 @@ class _Search:
 
         newton = Newton(scaled.program, patient=not first)
         point = polish(newton, point, self.budget, attempt.damping, goal.tol)
-        if not goal.judged and scaled is self.fitted:
-            yield (found := self._unjudged(scaled, point, polished=True))
-            self.done = found.estimate.error <= (_first_tolerance(goal.tol) if first else goal.tol)
+        if scaled is self.fitted and not (goal.judged and raw.estimate.error <= NEAR):
+            found = self._unjudged(scaled, point, polished=True)
+            tol = _first_tolerance(goal.tol) if first else goal.tol
+            self.done = not goal.judged and found.estimate.error <= tol
+            yield found
         if goal.judged or not (first or self.done):
             yield (found := self._refined(scaled, newton, point))
         iterate = Iterate(scaled, point, found.estimate.error)
@@ -225,7 +227,7 @@ class _Search:
 
     def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Candidate:
         guess = self._estimate(scaled, point)
-        point = self.presolved.restore(scaled.leave(point), exact=not self.goal.judged)
+        point = self.presolved.restore(scaled.leave(point))
         verdict = Verdict(guess.value, -math.inf, math.inf, math.inf, guess.magnitude, 0.0)
         return Candidate(OPTIMAL, point, guess, verdict, polished)
 
@@ -233,8 +235,7 @@ class _Search:
         point, low, verdict = refine(scaled, newton, polished, self.budget, self.goal.tol)
         # If the judge refuses the answer to the presolved program, no other attempt can help.
         self.done = verdict.error <= self.goal.tol
-        point = self.presolved.restore(point)
-        verdict = judge(self.program, point, low and self.presolved.embed(low))
+        point, verdict = self._judged(point, low, has_lower=verdict.lower > -math.inf)
         guess = self._estimate(scaled, polished)
         guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
         if verdict.gap < math.inf:
@@ -243,11 +244,20 @@ class _Search:
             )
         return Candidate(OPTIMAL, point, guess, verdict, True)
 
+    def _judged(self, point: Point, low: Point | None, has_lower: bool) -> tuple[Point, Verdict]:
+        """A point of the presolved program, restored. Plain sums mostly do for its duals."""
+        for exact in False, True:
+            restored = self.presolved.restore(point, exact=exact)
+            verdict = judge(self.program, restored, low and self.presolved.embed(low))
+            if verdict.lower > -math.inf or not has_lower:
+                break
+        return restored, verdict
+
     def _made_feasible(self, iterate: Iterate, polished: bool) -> Candidate:
         scaled, point, _ = iterate
         budget = self.budget if self.budget.remaining else self.budget.grace_period()
-        primal, dual = map(self.presolved.restore, feasible_pair(scaled, point, budget))
-        above, below = judge(self.program, primal), judge(self.program, dual)
+        primal, dual = feasible_pair(scaled, point, budget)
+        (primal, above), (dual, below) = self._judged(primal, None, False), self._judged(dual, None, True)
         verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
         guess = self._estimate(scaled, point)._replace(value=verdict.value)
         return Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
@@ -270,7 +280,7 @@ class _Search:
         ray, error = farkas.rough_ray(scaled.program, claim, point)
         yield self._ray(claim, self.presolved.restore(scaled.leave(ray), ray=True), error)
         if self.goal.judged and (exact := farkas.exact_ray(scaled, claim, point, self.budget)):
-            yield self._ray(claim, self.presolved.restore(exact, ray=True), error)
+            yield self._ray(claim, self.presolved.restore(exact, ray=True, exact=True), error)
         if far := farkas.beyond_ray(scaled.program, claim, ray):
             self._remember(Iterate(scaled, far, math.inf), polished=False)
 

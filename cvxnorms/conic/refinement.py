@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from cvxnorms.arrays import Array, inf_norm
+from cvxnorms.arrays import Array, inf_norm, two_sum
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
@@ -80,21 +80,14 @@ def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[P
         step = newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual))
         length = max(inf_norm(step.x), inf_norm(step.s), balance * inf_norm(step.z))
         step = scaled.leave(step._replace(z=step.z * active))
-        point, low = (Point(*part) for part in zip(*map(_add, point, low, step), strict=True))
+        sums = map(two_sum, point, map(np.add, low, step))
+        point, low = (Point(*part) for part in zip(*sums, strict=True))
         # A step is wrong by less than its own length, so that much may be all there is of an entry.
         for noise in sorted({NOISE * size, min(length, NOISE * size)}, reverse=True):
             yield _without_noise(scaled, point, low, noise, noise / balance)
         if length > min(last / 2, LONGEST * size):
             return
         last = length
-
-
-def _add(high: Array, low: Array, step: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what its rounding lost (Knuth's TwoSum)."""
-    low = low + step
-    total = high + low
-    taken = total - high
-    return total, (high - (total - taken)) + (low - taken)
 
 
 def _without_noise(

@@ -87,6 +87,7 @@ def whiten(last: Scaled, guess: Point) -> Scaled:
     prices, sizes = _prices_and_sizes(program, x, z / objective)
     # The last units may have spread a constraint's rows apart, and their duals with them.
     given = inf_norm_by_label(program.row_labels, guess.z) / last.rows / objective
+    given = program.cones.largest(given)
     rows = np.maximum(
         np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes)
     )

@@ -90,15 +90,16 @@ class Loop:
         goal = self.goal._replace(tol=self.goal.tol / (1.5 if self.goal.judged else 2.5))
         goal = goal._replace(patient=self._is_patient())
         watched = goal.judged and (self.budget.limited or self.budget.elapsed > QUIET_SECONDS)
-        last = None
+        last, falling = None, False
         for candidate in self.problem.solve(self.budget, goal):
-            early = candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
             if last is None:
                 value, _, magnitude, *_ = candidate.estimate
-                early |= value < self.last_value - USABLE * magnitude and not watched
+                falling = value < self.last_value - USABLE * magnitude and not watched
                 self.last_value = value
             last = candidate
+            early = falling or candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
             if early and candidate.estimate.error <= PRICEABLE and not self._is_out_of_time():
+                falling = False
                 yield candidate, False
         if last:
             yield last, True

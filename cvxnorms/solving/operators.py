@@ -17,6 +17,7 @@ from cvxnorms.program import Program
 from cvxnorms.results import Bounds
 from cvxnorms.solving.loop import minimise
 from cvxnorms.solving.outcome import USER_LIMIT, Outcome
+from cvxnorms.tolerances import NOISE
 
 # A residual of 1e-10 can hide an error of 1e-7 in a faint entry.
 PROX_TOLERANCE = 2.5e-11
@@ -30,7 +31,9 @@ def conic_bounds(norm: Any, x: Array, budget: Budget, tol: float) -> Bounds:
     nothing, first = np.zeros(0, dtype=np.intp), np.zeros(1, dtype=np.intp)
     P, A = sp.csr_array((1, 1)), sp.csr_array((0, 1))
     program = Program(P, np.ones(1), 0.0, A, np.zeros(0), Cones.linear(NONNEG, 0), nothing, first)
-    epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel())
+    # An x that a computation put on the edge of the domain may be outside by its noise.
+    error = NOISE * inf_norm(x)
+    epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel(), error=error)
     blocks = None if isinstance(norm, Form) else norm._blocks(x.shape)
     # A dense x needs about a block for each entry, so a working set would save little.
     most = 30 * x.size * (np.count_nonzero(x) > x.size / 2)

@@ -20,7 +20,7 @@ from cvxnorms.program import Program
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.outcome import Outcome
 from cvxnorms.solving.working_set import PrimalDual, WorkingSet
-from cvxnorms.tolerances import SUM_ROUNDING
+from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 
 class RestrictedProblem(Protocol):
@@ -110,6 +110,7 @@ def filled(master: Master, forms: list[Form]) -> Program:
         return sp.csr_array(parts, shape=(matrix.shape[0], width))
 
     A, b, cones = [placed(outer.A)], [outer.b], [outer.cones]
+    errors = [np.zeros(outer.b.size)]
     rows, columns, first = [outer.row_labels], [outer.column_labels], outer.q.size
     for epigraph, form in zip(epigraphs, forms, strict=True):
         paid = np.flatnonzero(form.cost)
@@ -117,6 +118,7 @@ def filled(master: Master, forms: list[Form]) -> Program:
         A.append(placed(form.X @ epigraph.matrix) + placed(form.W, first))
         A.append(sp.csr_array((*bound, [0, 1 + paid.size]), shape=(1, width)))
         b += [form.X @ epigraph.offset, np.zeros(1)]
+        errors += [abs(form.X) @ (epigraph.error + ROUNDING * np.abs(epigraph.offset)), np.zeros(1)]
         cones += [form.cones, Cones.linear(NONNEG, 1)]
         rows.append(np.append(form.row_labels + 1, 0))
         columns.append(form.column_labels)
@@ -132,6 +134,7 @@ def filled(master: Master, forms: list[Form]) -> Program:
         Cones.join(cones),
         _kept_apart(rows),
         _kept_apart(columns),
+        np.concatenate(errors),
     )
 
 
