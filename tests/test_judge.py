@@ -11,7 +11,7 @@ from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
 from cvxnorms.checks.optimality import judge
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.checks.residuals import affine
-from cvxnorms.cones import EXP, NONNEG, POWER, PSD, ROTATED, SOC, ZERO, Cones, pack
+from cvxnorms.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones, pack
 from cvxnorms.conic import scaling
 from cvxnorms.conic.projection import split
 from cvxnorms.program import Point, Program
@@ -50,13 +50,19 @@ def holds(cones, v):
 @pytest.mark.parametrize("seed", range(5))
 def test_sums_that_cancel_keep_twenty_digits(seed, layout):
     rng = np.random.default_rng(seed)
-    A = rng.normal(size=(6, 300)) * 10 ** rng.uniform(-8, 8, (6, 300)) * (rng.random((6, 300)) < 0.8)
+    A = (
+        rng.normal(size=(6, 300))
+        * 10 ** rng.uniform(-8, 8, (6, 300))
+        * (rng.random((6, 300)) < 0.8)
+    )
     x = rng.normal(size=300) * 10 ** rng.uniform(-8, 8, 300) * (rng.random(300) < 0.9)
     A, x = (np.abs(A), np.abs(x)) if seed % 2 else (A, x)
     b = -(A @ x)
     values, terms = affine(b, (layout(A), x))
     for row, constant, value, size in zip(A, b, values, terms, strict=True):
-        exact = Fraction(constant) + sum(map(Fraction.__mul__, map(Fraction, row), map(Fraction, x)))
+        exact = Fraction(constant) + sum(
+            map(Fraction.__mul__, map(Fraction, row), map(Fraction, x))
+        )
         assert abs(Fraction(value) - exact) < 1e-21 * size
         assert size == pytest.approx(np.abs(row) @ np.abs(x) + abs(constant))
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import rel_entr
 
-from cvxnorms.arrays import Array
+from cvxnorms.arrays import Array, Mask
 from cvxnorms.cones import (
     EXP,
     NONNEG,
@@ -20,9 +20,6 @@ from cvxnorms.cones import (
 from cvxnorms.tolerances import ROUNDING
 
 _SMALLEST = np.finfo(float).tiny
-import os
-
-PSD_FLOOR = float(os.environ.get("PSD_FLOOR", 1e-15))
 
 
 def entry_sizes(cones: Cones, terms: Array) -> Array:
@@ -40,7 +37,7 @@ def entry_sizes(cones: Cones, terms: Array) -> Array:
     for rows in cones.batches(PSD):
         i, j, _ = triangle(side := side_of(rows.shape[1]))
         diagonal = terms[rows[:, i == j]]
-        roots = np.sqrt(diagonal + PSD_FLOOR * diagonal.max(axis=1, keepdims=True))
+        roots = np.sqrt(diagonal + ROUNDING * diagonal.max(axis=1, keepdims=True))
         # An eigenvalue gathers the rounding of a whole row.
         sizes[rows] = side * np.maximum(terms[rows], roots[:, i] * roots[:, j])
     return sizes
@@ -87,7 +84,7 @@ def _lengths(rows: Array) -> Array:
     return largest * np.linalg.norm(rows / largest[:, None], axis=1)
 
 
-def _semidefinite(packed: Array, allowed: Array, diagonal: Array) -> Array:
+def _semidefinite(packed: Array, allowed: Array, diagonal: Mask) -> Mask:
     """Scaled to a unit diagonal, a small row counts as much as a large one."""
     heights = packed[:, diagonal] + allowed[:, diagonal]
     if not (np.all(heights >= 0) and np.isfinite(packed).all()):
@@ -95,9 +92,8 @@ def _semidefinite(packed: Array, allowed: Array, diagonal: Array) -> Array:
     # Beside a diagonal entry that is all rounding, an entry that is all rounding counts as 0.
     lost = packed[:, diagonal] <= allowed[:, diagonal]
     matrices = unpack(packed)
-    matrices[
-        (lost[:, :, None] | lost[:, None]) & unpack(np.abs(packed) - allowed <= 0).astype(bool)
-    ] = 0
+    negligible = unpack(np.maximum(np.abs(packed) - allowed, 0)) == 0
+    matrices[(lost[:, :, None] | lost[:, None]) & negligible] = 0
     roots = np.sqrt(heights + _SMALLEST)
     scaled = (matrices / roots[:, :, None] / roots[:, None]).clip(-2, 2)
     own = np.arange(roots.shape[1])

@@ -65,7 +65,7 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     doubled_slope = affine(2 * program.q, (program.P, x))
     value = float(np.sum(x * doubled_slope.values)) / 2 + program.offset
     if low:
-        value += (doubled_slope.values - program.q) @ low.x
+        value += float((doubled_slope.values - program.q) @ low.x)
     own_terms = np.abs(x) @ np.abs(doubled_slope.values) + abs(program.offset)
     if not math.isfinite(value):
         return Verdict(math.inf, -math.inf, math.inf, math.inf, 1.0, 0.0)

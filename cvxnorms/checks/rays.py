@@ -1,4 +1,4 @@
-"""Farkas's conditions, row by row. A ray that only nearly holds would rule out only short points."""
+"""Farkas's conditions, row by row. A ray that nearly holds rules out only short points."""
 
 from dataclasses import replace
 
@@ -19,7 +19,11 @@ def proves_infeasible(program: Program, z: Array) -> bool:
     rows = _stationarity(program, np.zeros_like(program.q), z)
     balanced = np.all(np.abs(rows.values) <= dual_allowance(program, z, rows))
     sizes = entry_sizes(program.cones, np.abs(z))
-    return bool(balanced and in_dual_cones(program.cones, z) and _falls(program.b, z, sizes, program.b_error))
+    return bool(
+        balanced
+        and in_dual_cones(program.cones, z)
+        and _falls(program.b, z, sizes, program.b_error)
+    )
 
 
 @np.errstate(all="ignore")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cvxnorms.conic import scaling
 from cvxnorms.conic.backends import Request, run_clarabel, run_nothing, run_scs
+from cvxnorms.conic.polish import DAMPING
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
@@ -27,7 +28,7 @@ class Attempt(NamedTuple):
     request: Request
     fit: Callable[[Program], Scaled] | None = None
     refit: Callable[[Scaled, Point], Scaled] | None = None
-    damping: float = 100.0
+    damping: float = DAMPING
     warm: bool = False
 
 
@@ -36,7 +37,7 @@ def attempts(program: Program, solver: str | None) -> list[Attempt]:
     first = Request(1e-8, refined=False) if side < DEAR_POLISH_FROM_SIDE else Request(1e-9)
     interior = [
         Attempt(run_clarabel, first),
-        Attempt(run_clarabel, tight, damping=1000),
+        Attempt(run_clarabel, tight, damping=10 * DAMPING),
         Attempt(run_clarabel, Request(1e-8), scaling.as_given),  # what a plain solve does
     ]
     splitting = [Attempt(run_scs, Request(1e-7)), Attempt(run_scs, tight, warm=True)]

@@ -22,7 +22,7 @@ from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 
-def rough_ray(program: Program, claim: str, point: Point) -> tuple[Point, float]:
+def cleaned_ray(program: Program, claim: str, point: Point) -> tuple[Point, float]:
     """A solver's ray with its noise at 0, and what it misses by over what it gains."""
     x, s, z = map(np.zeros_like, point)
     if claim == UNBOUNDED:
@@ -110,7 +110,12 @@ def _directions(program: Program) -> Program:
     A = sp.vstack([program.P, program.A], "csr")
     cones = Cones.join([Cones.linear(ZERO, program.q.size), program.cones])
     return replace(
-        program, A=A, b=np.zeros(A.shape[0]), cones=cones, row_labels=np.arange(A.shape[0]), b_error=0.0
+        program,
+        A=A,
+        b=np.zeros(A.shape[0]),
+        cones=cones,
+        row_labels=np.arange(A.shape[0]),
+        b_error=0.0,
     )
 
 
@@ -119,5 +124,5 @@ def _minimiser(program: Program, budget: Budget) -> Point | None:
     if claim != OPTIMAL or point is None:
         return None
     newton = Newton(program)
-    polished = polish(newton, point, budget, 100, NOISE)
+    polished = polish(newton, point, budget, NOISE)
     return refine(as_given(program), newton, polished, budget, NOISE).point

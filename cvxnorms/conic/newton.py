@@ -107,7 +107,7 @@ class Newton:
         T, m, n = self._tangents, primal.size, dual.size
         target = np.concatenate([-self._balance * dual, -primal, np.zeros(T.curvature.size)])
         step = self._system.solve(target)
-        ds = np.bincount(T.rows, T.values * step[n + m + T.columns], m)
+        ds = np.bincount(T.rows, T.values * step[n + m + T.columns], m).astype(float)
         return Point(step[:n], ds, -step[n : n + m] / self._balance)
 
 

@@ -2,7 +2,7 @@
 
 Newton's method on the optimality conditions, in the unknowns x and v = s − z (Busseti, Moursi &
 Boyd, Comput. Optim. Appl. 2019). Each iterate has s ∈ K, z ∈ K* and s ⊥ z by construction, so
-only the two linear residuals remain to be rechecked.
+only the two linear residuals remain. Sizes here are in scaled units, where the data is near 1.
 """
 
 from typing import NamedTuple
@@ -11,87 +11,110 @@ import numpy as np
 
 from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.conic.estimates import estimate
+from cvxnorms.conic.estimates import LEAST_SHARE, estimate
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, complementary
 from cvxnorms.program import Point, Program
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NOISE, ROUNDING
 
-MOST_DAMPING = 1e-5
+MOST_STEPS = 80
+# Damping in proportion to the residual keeps ties and faces of solutions from doing harm.
+DAMPING, MOST_DAMPING = 100.0, 1e-5
+# A step makes progress if it multiplies the error by less than this.
+PROGRESS = 0.7
+# Below this error few more digits can be had, so the polish is less patient.
+NEARLY_DONE = 1e-11
+# An entry may be on its way to 0 if it is less than this many times its last move.
+SHRINKING = 30
+# An entry below the first size leaves a valley whose slope is the entry's square. The polish can
+# stall in it, at an error below the second.
+SMALL_ENTRY, VALLEY = 1e-4, 1e-7
 
 
-class Pace(NamedTuple):
-    """How steps are damped, and how many may bring no progress: above an error of 1e-11, and below.
+class Schedule(NamedTuple):
+    """The damping over the residual, and its floor; and how many steps may bring no progress."""
 
-    Damping by `caution` times the residual keeps ties and faces of solutions from doing harm.
-    """
-
-    caution: float
+    damping: float
     least_damping: float
     patience: int
     last_patience: int
+    pivoted: bool = False
 
 
 class Polished(NamedTuple):
     point: Point
     error: float
-    settled: bool
+    converged: bool
 
 
-BOLD = Pace(0.1, PIVOTED, 15, 15), Pace(2, PIVOTED, 25, 25)  # the first may overshoot
+# Steps with little damping reach the end of a valley. The first kind may overshoot.
+LONG_STEPS = Schedule(0.1, PIVOTED, 15, 15, True), Schedule(2, PIVOTED, 25, 25, True)
 
 
-def polish(newton: Newton, start: Point, budget: Budget, caution: float, tol: float) -> Point:
+def polish(
+    newton: Newton, start: Point, budget: Budget, tol: float, damping: float = DAMPING
+) -> Point:
     """The best complementary point found from `start`, which must be nearly optimal."""
-    program, small = newton.program, newton.small
-    point = complementary(program, start)
+    point = complementary(newton.program, start)
     if not newton.affordable(budget):
-        return _without_noise(program, point)[0]
-    best = _descend(newton, point, None if small else budget, Pace(caution, UNPIVOTED, 4, 1))
-    if small and not best.settled:
-        best = _descend(newton, best.point, None, Pace(caution, PIVOTED, 6, 2))
-    # An entry of 1e-6 leaves a valley whose slope is 1e-12. Only bold steps get to its end.
-    if 1e-15 < best.error < 1e-7 and _has_faint(best.point, 1e-4) and (small or tol < 1e-10):
-        for pace in BOLD:
-            best = _descend(newton, best.point, budget, pace)
+        return _without_noise(newton.program, point)[0]
+    # A small program is finished whatever the time.
+    best = _descend(
+        newton, point, None if newton.small else budget, Schedule(damping, UNPIVOTED, 4, 1)
+    )
+    if newton.small and not best.converged:
+        best = _descend(newton, best.point, None, Schedule(damping, PIVOTED, 6, 2))
+    in_valley = ROUNDING < best.error < VALLEY and _has_entry_below(best.point, SMALL_ENTRY)
+    if in_valley and (newton.small or tol < 10 * NEARLY_DONE):
+        for schedule in LONG_STEPS:
+            best = _descend(newton, best.point, budget, schedule)
             if best.error <= NOISE:
                 break
     return best.point
 
 
-def _descend(newton: Newton, point: Point, budget: Budget | None, pace: Pace) -> Polished:
-    program = newton.program
-    best, least = _without_noise(program, point)
-    first = pace.least_damping == UNPIVOTED
-    waited, goal = 0, 1e-12 if first else NOISE
-    moved = np.full(point.x.size, 0.0 if first else 1e-6)
-    for _ in range(80):
+def _descend(newton: Newton, point: Point, budget: Budget | None, schedule: Schedule) -> Polished:
+    best, least = _without_noise(newton.program, point)
+    quick = schedule.least_damping == UNPIVOTED
+    waited, goal = 0, 10 * NOISE if quick else NOISE
+    moved = np.full(point.x.size, 0.0 if quick else SMALL_ENTRY / 100)
+    for _ in range(MOST_STEPS):
         # At a tie, an entry that should be 0 still shrinks after the residual is at rounding.
-        if least <= goal and not _has_faint(best, 30 * moved * (moved > 1e-12)):
-            return Polished(best, least, settled=True)
-        patience = pace.patience if least > 1e-11 else pace.last_patience
+        if least <= goal and not _has_entry_below(best, SHRINKING * moved * (moved > 10 * NOISE)):
+            return Polished(best, least, converged=True)
+        patience = schedule.patience if least > NEARLY_DONE else schedule.last_patience
         if waited >= patience or (budget and not budget.remaining):
             break
         try:
-            last, point = point, _newton_step(newton, point, pace)
+            last, point = point, _newton_step(newton, point, schedule)
         except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
             break
-        clean, error = _without_noise(program, point)
-        waited = 0 if error < 0.7 * least else waited + 1
+        clean, error = _without_noise(newton.program, point)
+        waited = 0 if error < PROGRESS * least else waited + 1
         if error < max(least, NOISE):
             best, least, moved = clean, error, np.abs(point.x - last.x)
-            if not first:  # in a valley, the faint entries move least
+            if not quick:  # in a valley, the small entries move least
                 moved[:] = inf_norm(moved)
-    return Polished(best, least, settled=False)
+    return Polished(best, least, converged=False)
 
 
-def _has_faint(point: Point, size: float | Array) -> bool:
+def _newton_step(newton: Newton, point: Point, schedule: Schedule) -> Point:
+    primal, dual = newton.program.residuals(point)
+    balance = balance_of(point)
+    miss = max(inf_norm(primal), balance * inf_norm(dual))
+    damping = np.clip(schedule.damping * miss, schedule.least_damping, MOST_DAMPING)
+    newton.factor(point, damping, pivoted=damping < UNPIVOTED or schedule.pivoted)
+    moved = Point(*map(np.add, point, newton.step(primal, dual)))
+    return complementary(newton.program, moved, balance)
+
+
+def _has_entry_below(point: Point, size: float | Array) -> bool:
     return bool(np.any((point.x != 0) & (np.abs(point.x) < size)))
 
 
 def _without_noise(program: Program, point: Point) -> tuple[Point, float]:
-    """Round to 0 what only rounding keeps from 0, unless the recheck objects; and the error."""
+    """Round to 0 what only noise keeps from 0, unless that spoils the point; and its error."""
     x, s, z = point
-    primal, dual = NOISE * max(inf_norm(x), 1), NOISE * max(inf_norm(z), 1e-3)
+    primal, dual = NOISE * max(inf_norm(x), 1), NOISE * max(inf_norm(z), LEAST_SHARE)
     clean = Point(
         np.where(np.abs(x) > primal, x, 0),
         np.where(program.cones.largest(np.abs(s)) > primal, s, 0),
@@ -100,15 +123,5 @@ def _without_noise(program: Program, point: Point) -> tuple[Point, float]:
     error = estimate(program, clean).error
     if error > NOISE and (unrounded := estimate(program, point).error) < error / 10:
         # Steps are compared by their own error, which the rounding would mask.
-        return point if error > 1e-11 else clean, unrounded
+        return point if error > NEARLY_DONE else clean, unrounded
     return clean, error
-
-
-def _newton_step(newton: Newton, point: Point, pace: Pace) -> Point:
-    primal, dual = newton.program.residuals(point)
-    balance = balance_of(point)
-    miss = max(inf_norm(primal), balance * inf_norm(dual))
-    damping = np.clip(pace.caution * miss, pace.least_damping, MOST_DAMPING)
-    newton.factor(point, damping, pivoted=damping < UNPIVOTED or pace in BOLD)
-    moved = Point(*map(np.add, point, newton.step(primal, dual)))
-    return complementary(newton.program, moved, balance)

@@ -54,7 +54,7 @@ class Presolved:
         )
 
     def restore(self, point: Point, ray: bool = False, exact: bool = False) -> Point:
-        """The matching point, or ray, of the full program. `exact` duals hold however long their sums."""
+        """The matching point, or ray, of the full program. `exact` duals take longer sums."""
         x, s, z = self.embed(point)
         if not ray:
             slack = ~self._kept & (self._full.cones.row_kinds == NONNEG)

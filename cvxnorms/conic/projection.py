@@ -30,7 +30,7 @@ def project(cones: Cones, v: Array) -> Array:
 
 
 def split(cones: Cones, v: Array) -> tuple[Array, Array]:
-    """s and z. Neither is found by subtraction, so a small one is on its cone to its own rounding."""
+    """s and z. Neither is found by subtraction, so each is on its cone to its own rounding."""
     s = np.where(cones.row_kinds == NONNEG, np.maximum(v, 0), 0.0)
     z = s - v
     if SOC in cones.present:

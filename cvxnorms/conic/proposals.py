@@ -1,10 +1,7 @@
 """Presolve, rescale, solve, polish, refine; and while the judge is not content, try another way."""
 
 import math
-import os
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +9,6 @@ import numpy as np
 from cvxnorms.arrays import inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
-from cvxnorms.checks.products import with_rotated_cones
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.conic import farkas
 from cvxnorms.conic.attempts import Attempt, attempts
@@ -28,12 +24,12 @@ from cvxnorms.conic.scaling import fit_to_data
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import PARTS, zoom
 from cvxnorms.program import Point, Program
-from cvxnorms.tolerances import NOISE, SUM_ROUNDING
+from cvxnorms.tolerances import NOISE
 
-TRACE = os.environ.get("TRACE")
-
-# A bound of this size stands for infinity, and an iterate of this size has diverged.
-HUGE = 1e19
+# An iterate of this size, in the units of the data, has diverged.
+DIVERGED = 1e38
+# Points with a larger error than this are too poor to compare.
+COMPARABLE = 1e-4
 # A point with a larger residual than the first is not polished, and one with a larger error than
 # the second is not zoomed in on.
 FAR, NEAR = 0.1, 1e-3
@@ -49,49 +45,7 @@ class Iterate(NamedTuple):
     error: float
 
 
-def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Ever better candidates: first the solver's own, last one that meets the goal, if any."""
-    program, mix = with_rotated_cones(program)
-    best = below = above = None
-    for found in _proposals(program, budget, goal):
-        if mix is not None:
-            found = found._replace(point=found.point._replace(z=found.point.z @ mix))
-        if best is None or found.beats(best, goal):
-            best = found
-        if below is None or found.verdict.lower > below.verdict.lower:
-            below = found
-        if above is None or found.verdict.upper < above.verdict.upper:
-            above = found
-        if found is best or found is below or found is above:
-            merged = best if best.meets(goal) or not best.usable else best.with_bounds(below, above)
-            yield merged
-            if goal.judged and merged.meets(goal):
-                return
-
-
-def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Constants that may be rounding in place of 0 are tried as 0, if the first attempt fails.
-
-    The judge still reads them. A ray that rests on those constants alone waits until the end.
-    """
-    sizes, exact = np.abs(program.b), _Search(program, program, budget, goal).run()
-    share = SUM_ROUNDING if goal.judged else NOISE
-    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]) + program.b_error)
-    if not noise.any():
-        yield from exact
-        return
-    quiet, waiting = replace(program, b=np.where(noise, 0, program.b)), []
-    for found in chain(islice(exact, 2), _Search(program, quiet, budget, goal).run(), exact):
-        if found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
-            waiting.append(found)
-            continue
-        yield found
-        if found.meets(goal):
-            return
-    yield from waiting
-
-
-class _Search:
+class Proposer:
     """Proposes points from `data`, which is `program` or nearly, to be judged on `program`."""
 
     def __init__(self, program: Program, data: Program, budget: Budget, goal: Goal) -> None:
@@ -104,14 +58,6 @@ class _Search:
 
     def run(self) -> Iterator[Candidate]:
         for found in self._proposals():
-            if TRACE:
-                print(
-                    "   ",
-                    found.status,
-                    found.polished,
-                    f"est {found.estimate.error:.1e} inf {found.estimate.infeasibility:.1e}",
-                    *(f"{v:.10g}" for v in found.verdict[:4]),
-                )
             yield found
             self.lower = max(self.lower, found.verdict.lower)
             self.upper = min(self.upper, found.verdict.upper)
@@ -125,13 +71,6 @@ class _Search:
         for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
             if (number and not self.budget.remaining) or (number > QUICK and not self.goal.patient):
                 break
-            if TRACE:
-                print(
-                    "attempt",
-                    number,
-                    attempt.run.__name__,
-                    (attempt.fit or attempt.refit or abs).__name__,
-                )
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
             if number == QUICK and self.goal.judged:
@@ -142,8 +81,6 @@ class _Search:
 
     def _all_made_feasible(self) -> Iterator[Candidate]:
         for polished, iterate in self.best.items():
-            if TRACE:
-                print("feasible")
             yield self._made_feasible(iterate, polished)
 
     @np.errstate(all="ignore")
@@ -175,15 +112,17 @@ class _Search:
             return
 
         newton = Newton(scaled.program, patient=not first)
-        point = polish(newton, point, self.budget, attempt.damping, goal.tol)
-        if scaled is self.fitted and not (goal.judged and raw.estimate.error <= NEAR):
+        point = polish(newton, point, self.budget, goal.tol, attempt.damping)
+        if not goal.judged or raw.estimate.error > NEAR:
             found = self._unjudged(scaled, point, polished=True)
             tol = _first_tolerance(goal.tol) if first else goal.tol
             self.done = not goal.judged and found.estimate.error <= tol
             yield found
         if goal.judged or not (first or self.done):
             yield (found := self._refined(scaled, newton, point))
-        iterate = Iterate(scaled, point, found.estimate.error)
+        iterate = Iterate(
+            scaled, point, min(found.estimate.error, estimate(scaled.program, point).error)
+        )
         promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
         self._remember(iterate, polished=True)
         lacks_only_bounds = goal.aim is Aim.BOUNDS or found.verdict.residual <= goal.tol
@@ -196,9 +135,7 @@ class _Search:
         for part in PARTS:
             scaled, point, error = start
             while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
-                if TRACE:
-                    print("  zoom", part)
-                point = polish(newton, moved, self.budget, 100, self.goal.tol)
+                point = polish(newton, moved, self.budget, self.goal.tol)
                 yield (found := self._refined(scaled, newton, point))
                 self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
                 if not found.estimate.error < error / 2:
@@ -207,15 +144,14 @@ class _Search:
 
     def _remember(self, iterate: Iterate, polished: bool) -> None:
         scaled, point, error = iterate
-        if max(map(inf_norm, self.fitted.enter(scaled.leave(point)))) > HUGE**2:
+        if max(map(inf_norm, self.fitted.enter(scaled.leave(point)))) > DIVERGED:
             return
         if polished not in self.best or error < self.best[polished].error:
             self.best[polished] = iterate
-        # Among points too poor to compare, the latest had the best units.
-        if not self.guess or error < self.guess.error or (not polished and self.guess.error > 1e-4):
+        if not self.guess or error < self.guess.error:
             self.guess = iterate
-        elif self.goal.judged and not polished and error < 1e-4:
-            self.guess = iterate
+        elif not polished and (self.guess.error > COMPARABLE or error < COMPARABLE):
+            self.guess = iterate  # the latest had the best units, and no dual of it is 0
 
     def _estimate(self, scaled: Scaled, point: Point) -> Estimate:
         found = estimate(scaled.program, point)
@@ -237,11 +173,10 @@ class _Search:
         self.done = verdict.error <= self.goal.tol
         point, verdict = self._judged(point, low, has_lower=verdict.lower > -math.inf)
         guess = self._estimate(scaled, polished)
-        guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
-        if verdict.gap < math.inf:
-            guess = guess._replace(
-                error_bound=min(guess.error_bound, verdict.upper - verdict.lower)
-            )
+        # The estimate is of the point before refinement, so it may steer but not accept.
+        error = min(guess.error, verdict.error) if self.goal.judged else verdict.error
+        error_bound = min(guess.error_bound, verdict.upper - verdict.lower)
+        guess = guess._replace(value=verdict.value, error_bound=error_bound, error=error)
         return Candidate(OPTIMAL, point, guess, verdict, True)
 
     def _judged(self, point: Point, low: Point | None, has_lower: bool) -> tuple[Point, Verdict]:
@@ -257,19 +192,16 @@ class _Search:
         scaled, point, _ = iterate
         budget = self.budget if self.budget.remaining else self.budget.grace_period()
         primal, dual = feasible_pair(scaled, point, budget)
-        (primal, above), (dual, below) = self._judged(primal, None, False), self._judged(dual, None, True)
+        primal, above = self._judged(primal, None, has_lower=False)
+        dual, below = self._judged(dual, None, has_lower=True)
         verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
         guess = self._estimate(scaled, point)._replace(value=verdict.value)
         return Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
 
     def _phase_one(self) -> Iterator[Candidate]:
-        for bound, search in (
-            (self.upper, farkas.least_violation),
-            (self.lower, farkas.steepest_descent),
-        ):
+        searches = (self.upper, farkas.least_violation), (self.lower, farkas.steepest_descent)
+        for bound, search in searches:
             if math.isinf(bound) and self.fitted.program.b.size and self.fitted.program.q.size:
-                if TRACE:
-                    print(search.__name__)
                 claim, ray = search(self.fitted.program, self.budget)
                 yield from self._rays(self.fitted, claim, ray) if ray else ()
 
@@ -277,7 +209,7 @@ class _Search:
         """The solver's ray, and then one that holds to rounding."""
         if not self.goal.judged and self.guess and self.guess.error <= USABLE:
             return
-        ray, error = farkas.rough_ray(scaled.program, claim, point)
+        ray, error = farkas.cleaned_ray(scaled.program, claim, point)
         yield self._ray(claim, self.presolved.restore(scaled.leave(ray), ray=True), error)
         if self.goal.judged and (exact := farkas.exact_ray(scaled, claim, point, self.budget)):
             yield self._ray(claim, self.presolved.restore(exact, ray=True, exact=True), error)

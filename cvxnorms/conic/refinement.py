@@ -68,7 +68,9 @@ def _candidates(
     yield _onto_cones(scaled, scaled.leave(start)), None
 
 
-def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[Point, Point]]:
+def _corrected(
+    scaled: Scaled, newton: Newton, start: Point
+) -> Iterator[tuple[Point, Point | None]]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
@@ -121,14 +123,14 @@ def _onto_cones(scaled: Scaled, point: Point) -> Point:
     s = _raised(cones, point.s, scaled.rows)
     z = point.z
     if cones.present & {EXP, POWER}:
-        z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows, dual=True)
+        z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows)
     else:
         z = _raised(cones, z, 1 / scaled.rows)
     return Point(point.x, s, z)
 
 
 @np.errstate(all="ignore")
-def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
+def _raised(cones: Cones, v: Array, units: Array) -> Array:
     """v, with the entry that bounds each cone raised to where the others put it.
 
     A projection's errors are normwise, and may be all there is of such an entry.

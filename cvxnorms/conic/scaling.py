@@ -141,7 +141,7 @@ def _orthonormalising(program: Program) -> sp.csr_array | None:
 
 
 def _weighted(program: Program, rows: Array, columns: Array, guess: Point | None = None) -> Scaled:
-    """With the unit of the objective in which the duals of `guess`, or else the costs, are near 1."""
+    """With an objective whose duals at `guess`, or else whose costs, are near 1."""
     dual_size = inf_norm(guess.z / rows) if guess else 0.0
     # A far-off bound must not set the scale of the solver's stopping test.
     rows = rows / np.where(_is_slack(program), np.maximum(rows * program.b / 100, 1), 1)

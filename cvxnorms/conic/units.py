@@ -79,7 +79,7 @@ class Scaled:
 
 
 def admissible(cones: Cones, sizes: Array) -> Array:
-    """Row multipliers that keep each cone, and bring these positive sizes as near 1 as that allows."""
+    """Row multipliers that keep each cone, and bring these positive sizes near 1."""
     units = sizes.copy()
     for rows in cones.batches(SOC):
         units[rows] = sizes[rows].max(axis=1, keepdims=True)

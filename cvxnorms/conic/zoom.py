@@ -7,7 +7,7 @@ correction those are replaced by Newton's quadratic model, and the others stay c
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, inf_norm
+from cvxnorms.arrays import Mask, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
 from cvxnorms.cones import ZERO, Cones
@@ -64,7 +64,7 @@ def zoom(scaled: Scaled, point: Point, part: str, budget: Budget) -> Point | Non
     return Point(x + dx, s, z * ~kept + correction.z * dual_unit)
 
 
-def _equations_unless(cones: Cones, kept_rows: Array) -> Cones:
+def _equations_unless(cones: Cones, kept_rows: Mask) -> Cones:
     kept = kept_rows[cones.starts]
     which = np.repeat(np.arange(kept.size), np.where(kept, 1, cones.sizes))
     kinds, sizes = np.where(kept, cones.kinds, ZERO), np.where(kept, cones.sizes, 1)

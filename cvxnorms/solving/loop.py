@@ -9,6 +9,7 @@ and it is the primal point, or an unbounded ray, that is priced.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from cvxnorms.bridge.compiling import Master
 from cvxnorms.budget import Budget
@@ -29,6 +30,13 @@ QUIET_SECONDS = 1.0
 MOST_WIDENINGS = 30
 
 Report = Callable[[Round], None]
+
+
+class _Priced(NamedTuple):
+    """For each norm: its values at a candidate, and the blocks that would improve on that."""
+
+    at: list[PrimalDual]
+    entering: list[Chosen | None]
 
 
 def minimise(
@@ -66,11 +74,7 @@ class Loop:
 
     def run(self) -> Outcome:
         while True:
-            candidate, at, entering = None, [], []
-            for candidate, final in self._solve():
-                at, entering = self._price(candidate, final)
-                if self._has_any(entering) or self._is_close_enough():
-                    break
+            candidate, at, entering = self._solve_and_price()
             if self._is_close_enough():
                 self.outcome.status = OPTIMAL
                 return self.outcome
@@ -80,6 +84,15 @@ class Loop:
                 self._stop(candidate, at)
                 if not (self._widen(candidate) or self._insist()):
                     return self.outcome
+
+    def _solve_and_price(self) -> tuple[Candidate | None, list[PrimalDual], list[Chosen | None]]:
+        """The first solution at which blocks enter, or else the last; with what `_price` says."""
+        candidate, priced = None, _Priced([], [])
+        for candidate, final in self._solve():
+            priced = self._price(candidate, final)
+            if self._has_any(priced.entering) or self._is_close_enough():
+                break
+        return candidate, *priced
 
     def _solve(self) -> Iterator[tuple[Candidate, bool]]:
         """The solutions of the restricted problem that are worth pricing; the last is `final`.
@@ -104,16 +117,11 @@ class Loop:
         if last:
             yield last, True
 
-    def _price(
-        self, candidate: Candidate, final: bool
-    ) -> tuple[list[PrimalDual], list[Chosen | None]]:
-        """Each norm's values at the candidate, and its blocks that would improve on it.
-
-        A heuristic looks first. If it finds none at a final candidate, a search proves that.
-        """
+    def _price(self, candidate: Candidate, final: bool) -> _Priced:
+        """A heuristic looks first. If it finds no block at a final candidate, a search does."""
         at = self.problem.primal_duals(candidate)
         if not self._is_meaningful(candidate):
-            return at, []
+            return _Priced(at, [])
         margin = self._margin(candidate) if final else UNPOLISHED_MARGIN
         for prove in (False, True) if final else (False,):
             entering = [
@@ -126,7 +134,7 @@ class Loop:
                 or all(s.proved for s in self.sets)
             ):
                 break
-        return at, entering
+        return _Priced(at, entering)
 
     def _grow(
         self, candidate: Candidate, at: list[PrimalDual], entering: list[Chosen | None]

@@ -15,7 +15,7 @@ from cvxnorms.checks.pricing import scaled_bound
 from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.candidate import OPTIMAL, Aim, Candidate, Goal
 from cvxnorms.conic.form import Form
-from cvxnorms.conic.proposals import candidates
+from cvxnorms.conic.incumbent import candidates
 from cvxnorms.program import Program
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.outcome import Outcome
@@ -59,8 +59,8 @@ class ConicProblem:
         row, column, found = outer.b.size, outer.q.size, []
         for epigraph, working_set in zip(epigraphs, self.working_sets, strict=True):
             # The blocks of a dual norm must hold at the point that proves the upper bound.
-            witness = working_set.polar and candidate.feasible is not None
-            x = (candidate.feasible if witness else point.x)[: outer.q.size]
+            x = candidate.feasible if working_set.polar else None
+            x = (point.x if x is None else x)[: outer.q.size]
             form, offset = working_set.form, epigraph.offset * (candidate.status == OPTIMAL)
             argument = epigraph.matrix @ x + offset
             terms = abs(epigraph.matrix) @ np.abs(x) + np.abs(offset)
@@ -83,7 +83,7 @@ class ConicProblem:
         )
 
     def relaxed_bound(self, outcome: Outcome, budget: Budget, goal: Goal) -> float:
-        """The optimum with ⟨u, ·⟩/ρ in place of each block norm, for a ρ above the dual norm of u."""
+        """The optimum with ⟨u, ·⟩/ρ in place of each block norm, where ρ ≥ the dual norm of u."""
         outer, epigraphs = self.master
         # Scaling the dual point is as good where every norm is a penalty.
         if outcome.lower > -math.inf and all(outer.q[e.column] > 0 for e in epigraphs):
