@@ -1,5 +1,8 @@
 """CVXPY atoms for structured norms, with certified values, proxes and solves."""
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.norms.atom_blocks import AtomBlocks
+from cvxnorms.solving.blocks import Blocks, Found, ListedBlocks
 from cvxnorms import verify
 from cvxnorms.errors import AccuracyError, AccuracyWarning, NotConvexError, TooLargeError
 from cvxnorms.groups import Groups
@@ -21,7 +24,7 @@ from cvxnorms.norms.groups.group import GroupNorm, group_norm
 from cvxnorms.norms.groups.k_support import KSupportNorm, k_support_norm
 from cvxnorms.norms.groups.latent import LatentGroupNorm, latent_group_norm
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY
+from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY)
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path, path
 from cvxnorms.solving.solve import solve
@@ -31,17 +34,21 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "AccuracyWarning",
+    "AtomBlocks",
     "AtomicNorm",
+    "Blocks",
     "Bounds",
     "Certificate",
     "Convexity",
     "Decomposition",
     "DisjointNorm",
+    "Found",
     "GroupNorm",
     "Groups",
     "KQTraceNorm",
     "KSupportNorm",
     "LatentGroupNorm",
+    "ListedBlocks",
     "Norm",
     "NotConvexError",
     "OrthogonalAtomicNorm",
@@ -49,6 +56,7 @@ __all__ = [
     "Path",
     "SparsePSDTrace",
     "TooLargeError",
+    "Traits",
     "atomic_norm",
     "check_convexity",
     "disjoint_penalty",

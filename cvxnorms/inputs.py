@@ -14,8 +14,6 @@ from cvxnorms.arrays import Array, Shape
 
 T = TypeVar("T")
 
-SINGLE_ROUNDING = 1e-6
-
 
 def as_array(value: Any, name: str) -> Array:
     """A finite float64 array. It may share memory with `value`, so never write to it."""

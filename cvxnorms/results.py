@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.tolerances import NEGLIGIBLE
 
-# Terms below this share of the total are rounding, not structure.
-NEGLIGIBLE = 1e-12
+# Atoms whose products with the probes agree to this many digits are one atom.
+DIGITS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +172,6 @@ def _probes(size: int) -> Array:
 def _merged(weights: Array, marks: Array) -> Array:
     """Several blocks may hold one atom: its first copy takes the weight of them all."""
     digits, exponents = np.frexp(marks)
-    keys = np.hstack([digits.round(10), exponents])
+    keys = np.hstack([digits.round(DIGITS), exponents])
     _, first, same = np.unique(keys, return_index=True, return_inverse=True, axis=0)
     return np.bincount(first[same.ravel()], np.maximum(weights, 0), weights.size).astype(float)

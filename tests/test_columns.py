@@ -368,7 +368,7 @@ def test_unfinished_search_gives_true_bounds(monkeypatch):
     expected = ATOMIC.dual.value(U)
     monkeypatch.setattr(subsets, "BATCH_ENTRIES", 270)
     assert ATOMIC.dual.value(U) == pytest.approx(expected, rel=1e-11)
-    hurried, blocks = ATOMIC.dual.bounds(U, time_limit=0), ATOMIC._blocks(U.shape)
+    hurried, blocks = ATOMIC.dual.bounds(U, time_limit=0), ATOMIC.make_blocks(U.shape)
     assert hurried.lower <= expected * (1 + 1e-12) < hurried.upper
     assert blocks.search(U, 0.0, 3, blocks.none, Budget(), prove=False).upper >= expected
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cvxnorms.errors import TooLargeError
-from cvxnorms.norms.groups.sorting import dual_values, prox, prox_squared, split, values
+from cvxnorms.norms.groups.k_support_operators import dual_values, prox, prox_squared, split, values
 
 SIZES = [(1, 1), (2, 1), (5, 1), (5, 2), (5, 4), (5, 5), (30, 7), (300, 200)]
 sizes = pytest.mark.parametrize(("n", "k"), SIZES)

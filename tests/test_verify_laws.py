@@ -31,8 +31,8 @@ class LongSubgradient(Sound):
 
 
 class WrongDual(Sound):
-    def _dual_bounds(self, u, budget, tol):
-        return super()._dual_bounds(u * 1.00001, budget, tol)
+    def compute_dual_bounds(self, u, budget, tol):
+        return super().compute_dual_bounds(u * 1.00001, budget, tol)
 
 
 class EmptyWitness(Sound):

@@ -6,19 +6,20 @@ of cones that a norm may need.
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.arrays import Array, Shape, selection
 from cvxnorms.bridge import internals
-from cvxnorms.bridge.models import Model, PSDBlocks
+from cvxnorms.bridge.models import Model, PSDBlocks, as_model
 from cvxnorms.bridge.trees import Tag, identity, nodes
 from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, by_columns, triangle
-from cvxnorms.conic.form import psd_rows
+from cvxnorms.conic.form import Form, psd_rows
 
 _CONE_LISTS = {
     NONNEG: internals.NONNEG_ATOMS,
@@ -27,21 +28,8 @@ _CONE_LISTS = {
     EXP: internals.EXP_ATOMS,
     POWER: internals.POWCONE_ATOMS,
 }
-
-
-class Gauge(Protocol):
-    """What the atom needs of a norm."""
-
-    monotone: bool
-
-    @property
-    def _batches(self) -> int: ...
-    def value(self, x: Any) -> float: ...
-    def subgradient(self, x: Any) -> Array: ...
-    def _is_finite(self, shape: Shape) -> bool: ...
-    def _estimate(self, x: Array, slack: float | None) -> float: ...
-    def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model: ...
-    def _reweighted(self, *weights: Array) -> Any: ...
+# CVXPY's differentiating backend keeps about 400 bytes for each entry and each constraint.
+MOST_DIFFENGINE_ENTRIES = 500_000
 
 
 class Memo(Tag):
@@ -73,6 +61,7 @@ class NormAtom(internals.Atom):
     """norm(x). A second argument, if any, holds weights that depend on parameters."""
 
     cones: frozenset[int]
+    norm: Gauge
 
     def __init__(self, *arguments: Any) -> None:
         *expressions, self.norm = arguments
@@ -86,10 +75,10 @@ class NormAtom(internals.Atom):
         return _blank_atom, (self.cones,), self.__dict__
 
     def name(self) -> str:
-        return f"{self.norm._name}({self.args[0].name()})"
+        return f"{self.norm.atom_name}({self.args[0].name()})"
 
     def format_labeled(self) -> str:
-        return self.label or f"{self.norm._name}({self.args[0].format_labeled()})"
+        return self.label or f"{self.norm.atom_name}({self.args[0].format_labeled()})"
 
     def shape_from_args(self) -> Shape:
         return ()
@@ -116,15 +105,15 @@ class NormAtom(internals.Atom):
         # That backend would have to differentiate the norm of a parameter.
         if self.args[0].is_constant() and self.parameters():
             return False
-        # It also keeps arrays as long as the whole problem for each constraint: 400 bytes an entry.
-        return self.norm._batches * self.args[0].size < 500_000
+        x = self.args[0]
+        return self.norm.traits(x.shape).constraints * x.size < MOST_DIFFENGINE_ENTRIES
 
     def _domain(self) -> list[cp.Constraint]:
-        return [] if self.norm._is_finite(self.args[0].shape) else [Infinite(self) <= 0]
+        return [] if self.norm.traits(self.args[0].shape).finite else [Infinite(self) <= 0]
 
-    def present_norm(self) -> Any:
+    def present_norm(self) -> Gauge:
         """The norm at the present values of its weights."""
-        return self.norm._reweighted(*(weights.value for weights in self.args[1:]))
+        return self.norm.with_weights(*(weights.value for weights in self.args[1:]))
 
     def present_arguments(self) -> list[Array]:
         return self._dense([argument.value for argument in self.args])
@@ -138,28 +127,40 @@ class NormAtom(internals.Atom):
 
     def numeric(self, values: list[Any]) -> np.float64:
         x, *weights = arrays = self._dense(values)
-        norm = self.norm._reweighted(*weights)
+        norm = self.norm.with_weights(*weights)
         if not np.isfinite(x).all():
             return np.float64("nan")
         # A solver was told to stay in the domain, and misses it in proportion to data that the
         # atom cannot see. A constant has no excuse.
-        slack = np.inf if self.memo.is_solved(arrays) else None
-        slack = slack if self.args[0].variables() else 0.0
-        return np.float64(self.memo.recall(arrays, lambda: norm._estimate(x, slack)))
+        allowance = np.inf if self.memo.is_solved(arrays) else None
+        allowance = allowance if self.args[0].variables() else 0.0
+        return np.float64(self.memo.recall(arrays, lambda: norm.estimate(x, allowance)))
 
     def _grad(self, values: list[Any]) -> list[sp.csc_array | None]:
         x, *weights = self._dense(values)
         try:
-            u = self.norm._reweighted(*weights).subgradient(x)
+            u = self.norm.with_weights(*weights).subgradient(x)
         except ValueError:  # outside the domain, where CVXPY expects None
             return [None] * len(values)
         return [sp.csc_array(u.reshape(-1, 1, order="F"))] + [None] * len(weights)
 
 
 class SquaredNormAtom(NormAtom):
-    """norm(x)², for a norm whose square is a quadratic program. Its memo holds the norm itself."""
+    """norm(x)², where `quadratic_form(x)` is that as a quadratic program.
+
+    Its memo holds the norm itself.
+    """
 
     cones = frozenset({NONNEG, SOC})
+
+    def __init__(
+        self, x: cp.Expression, norm: Gauge, quadratic_form: Callable[[cp.Expression], Model]
+    ) -> None:
+        super().__init__(x, norm)
+        self.quadratic_form = quadratic_form
+
+    def get_data(self) -> list[Any]:
+        return [self.norm, self.quadratic_form]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (SquaredNormAtom,), self.__dict__
@@ -245,24 +246,33 @@ def _lower_blocks(blocks: PSDBlocks, context: Any) -> list[cp.Constraint]:
     return [internals.SvecPSD(entries, n=side)]
 
 
+def _model(norm: Gauge, x: cp.Expression, *weights: cp.Expression) -> Model:
+    """The norm's conic form in CVXPY, with each cost times its weight."""
+    if weights and not weights[0].parameters():
+        return _model(norm.with_weights(weights[0].value), x)
+    # A form with unknown cones goes through matrices, which checks it and lowers exotic cones.
+    written = norm.conic_form(x) if norm.traits(x.shape).cones else norm.matrix_form(x.shape)
+    return as_model(written.in_units_of_x(), x, *weights) if isinstance(written, Form) else written
+
+
 def _canonicalize(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
-    model = atom.norm._model(shaped(args[0], atom.args[0].shape), *args[1:])
+    model = _model(atom.norm, shaped(args[0], atom.args[0].shape), *args[1:])
     return canonical(model, solver_context)
 
 
 def _canonicalize_square(
     atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
-    value, constraints = atom.norm._model(shaped(args[0], atom.args[0].shape))
+    value, constraints = _model(atom.norm, shaped(args[0], atom.args[0].shape))
     return canonical((cp.square(value), constraints), solver_context)
 
 
 def _canonicalize_quadratic(
-    atom: NormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
+    atom: SquaredNormAtom, args: list[cp.Expression], solver_context: Any = None, **_: Any
 ) -> tuple[cp.Expression, list[cp.Constraint]]:
-    model = atom.norm._squared_model(shaped(args[0], atom.args[0].shape))
+    model = atom.quadratic_form(shaped(args[0], atom.args[0].shape))
     return canonical(model, solver_context, quadratic=True)
 
 
@@ -324,7 +334,7 @@ def _unpack(problem: cp.Problem, solution: Any) -> None:
     """Tell the problem's atoms that their arguments are a solver's, before CVXPY reads them."""
     if problem not in _atoms_of:
         atoms = atoms_in(problem)[::-1]  # inner ones first
-        _atoms_of[problem] = [a for a in atoms if not a.norm._is_finite(a.args[0].shape)]
+        _atoms_of[problem] = [a for a in atoms if not a.norm.traits(a.args[0].shape).finite]
     if _atoms_of[problem] and solution.status in cp.settings.SOLUTION_PRESENT:
         for variable in problem.variables():
             variable.save_value(solution.primal_vars[variable.id])

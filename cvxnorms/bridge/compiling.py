@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.arrays import Array, Shape, with_data
 from cvxnorms.bridge import internals
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
@@ -25,7 +26,7 @@ _LOCK = threading.RLock()
 class Epigraph(NamedTuple):
     """The constraint norm(matrix @ x + offset) ≤ x[column], the argument in row order."""
 
-    norm: Any
+    norm: Gauge | Form
     shape: Shape
     column: int
     matrix: sp.csr_array
@@ -43,7 +44,7 @@ class Master(NamedTuple):
 class _Placeholder(NamedTuple):
     """A norm left out of a compiled problem; the rows of `constraint` hold (t, vec(x))."""
 
-    norm: Any
+    norm: Gauge
     shape: Shape
     number: int
     constraint: int
@@ -52,7 +53,7 @@ class _Placeholder(NamedTuple):
 class _StandIn(NormAtom):
     """Takes the place of the atom with this `number`, and compiles to a placeholder in `found`."""
 
-    def __init__(self, x: cp.Expression, norm: Any, number: int, found: list[_Placeholder]) -> None:
+    def __init__(self, x: cp.Expression, norm: Gauge, number: int, found: list[_Placeholder]) -> None:
         super().__init__(x, norm)
         self.number, self.found = number, found
 
@@ -155,6 +156,16 @@ def compile_form(x: cp.Variable, model: Model) -> Form:
             "Multiply each constant by the variable that bounds the norm."
         )
     return form
+
+
+def compile_piece(piece: cp.Expression, model: Model) -> tuple[sp.csr_array, Form]:
+    """The matrix that takes latent variables to vec(piece), and their form, which reads no x."""
+    x = cp.Variable(piece.shape)
+    form = compile_form(x, (model[0], [*model[1], x == piece]))
+    # Those equations are the only rows that read x, each with one entry of ±1.
+    kept = np.diff(form.X.indptr) == 0
+    rows, cones = np.flatnonzero(kept), form.cones.take(kept[form.cones.starts])
+    return sp.csr_array(-form.X.T @ form.W), Form.of(form.X[rows], form.W[rows], form.cost, cones)
 
 
 def _epigraph(x: cp.Variable, model: Model) -> tuple[Form, Array]:

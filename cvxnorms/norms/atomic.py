@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, Cones
@@ -15,7 +16,7 @@ from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_array, as_choice, frozen, same_up_to_ones
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.oracle import OracleNorm
-from cvxnorms.norms.rays import ray_decomposition, ray_form
+from cvxnorms.norms.atom_blocks import atoms_decomposition, atoms_form
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
 
@@ -52,7 +53,7 @@ def atomic_norm(x: Any, atoms: Any, symmetric: bool = True) -> cp.Expression:
 class AtomicNorm(Norm):
     """The norm of `atomic_norm`, as an object."""
 
-    _name = "atomic_norm"
+    atom_name = "atomic_norm"
 
     def __init__(self, atoms: Any, symmetric: bool = True) -> None:
         self.atoms = frozen(as_array(atoms, "atoms"))
@@ -89,14 +90,8 @@ class AtomicNorm(Norm):
         parts = sp.eye_array(x.size), self._matrix.T, sp.eye_array(count)
         return Form.of_pieces(*parts, np.ones(count), Cones.linear(NONNEG, count))
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG})
-
-    def _is_finite(self, shape: Shape) -> bool:
-        return self._spans
-
-    def _is_definite(self, shape: Shape) -> bool:
-        return True
+    def traits(self, shape: Shape) -> Traits:
+        return Traits(finite=self._spans, definite=True, cones=frozenset({NONNEG}))
 
     @cached_property
     def _spans(self) -> bool:
@@ -105,18 +100,19 @@ class AtomicNorm(Norm):
         enough = self.symmetric and len(flat) >= flat.shape[1]
         return enough and bool(np.linalg.matrix_rank(flat) == flat.shape[1])
 
-    def _blocks(self, shape: Shape) -> "Rays":
-        return Rays(self._matrix, len(self.atoms))
+    def make_blocks(self, shape: Shape) -> "ListedAtoms":
+        return ListedAtoms(shape, self._matrix, len(self.atoms))
 
 
-class Rays(ListedBlocks):
+class ListedAtoms(ListedBlocks):
     """One block to a row of `matrix`. Rows past `given` are the negatives of the first."""
 
-    def __init__(self, matrix: sp.csr_array, given: int) -> None:
-        self.matrix, self.given, self.count = matrix, given, matrix.shape[0]
+    def __init__(self, shape: Shape, matrix: sp.csr_array, given: int) -> None:
+        super().__init__(shape, matrix.shape[0])
+        self.matrix, self.given = matrix, given
 
     def form(self, chosen: Chosen) -> Form:
-        return ray_form(self.matrix[chosen], self.matrix)
+        return atoms_form(self.matrix[chosen], self.matrix)
 
     def values(self, u: Array) -> Array:
         return self.matrix @ u.ravel()
@@ -129,4 +125,4 @@ class Rays(ListedBlocks):
 
     def decompose(self, x: Array, chosen: Chosen, latent: Array) -> Decomposition:
         names = np.remainder(chosen, self.given).tolist()
-        return ray_decomposition(self.matrix[chosen], latent, x.shape, names)
+        return atoms_decomposition(self.matrix[chosen], latent, x.shape, names)

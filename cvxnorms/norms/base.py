@@ -1,8 +1,7 @@
-"""What every norm can do, with defaults that need only its conic form."""
+"""What every norm can do, with defaults that need only its conic form or its blocks."""
 
 import math
 import warnings
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,26 +13,35 @@ import numpy as np
 from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.bridge.atom import make_atom
 from cvxnorms.bridge.compiling import compile_form
-from cvxnorms.bridge.models import Model, as_model
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError, AccuracyWarning
-from cvxnorms.inputs import SINGLE_ROUNDING, as_array, as_expression, as_nonnegative, is_single
-from cvxnorms.norms.steps import Spectrum, prox_where
+from cvxnorms.inputs import as_array, as_expression, as_nonnegative, is_single
+from cvxnorms.norms.arithmetic import binary_scale
+from cvxnorms.norms.equality import attribute_hash, attributes, same
+from cvxnorms.norms.overrides import call_override, is_running
+from cvxnorms.norms.step_size import prox_near_threshold, search_step
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Polar
-from cvxnorms.solving.loop import Outcome
-from cvxnorms.solving.operators import conic_bounds, conic_prox, nearest, nearest_point
+from cvxnorms.solving.operators import Penalty, conic_bounds, conic_prox, nearest_in_domain
+from cvxnorms.tolerances import ESTIMATE_GAP, SINGLE_ROUNDING, SUM_ROUNDING, VALUE_TOLERANCE
 
-VALUE_TOLERANCE = 1e-9
-# The middle of such an interval is right to 1e-6, even with 2e-7 of noise left out.
-ESTIMATE_GAP = 1.6e-6
+# An array whose squared length is within this factor of 1 needs no rescaling.
+SAFE_RANGE = 1e60
+# How far outside the domain a solver may leave a point: ten times SCS's default tolerance.
+SOLVER_TOLERANCE = 1e-4
+# A prox this short beside its input has few digits from a solver.
+SHORT_PROX = 1e-5
 
 
-class Norm(ABC):
+class Norm:
     """A norm, or more generally a gauge: a CVXPY atom when called, and its calculus on arrays.
 
-    To define one, write `conic_form`; everything else follows. Attributes are set once.
+    To define one, write `conic_form` or `make_blocks`; everything else follows. Closed forms go in
+    `value` and `prox`, or in the `compute_` methods. Attributes are set once, and two norms are
+    equal when their types and attributes are.
 
     Examples
     --------
@@ -49,28 +57,22 @@ class Norm(ABC):
 
     #: Whether the norm depends on |x| alone and grows with it, so that it takes convex arguments.
     monotone = False
-    _name: str
-    _parametric = False
-    _between_l2_and_l1 = False
+    #: How the atom prints. It defaults to the name of the class.
+    atom_name = "Norm"
+    #: Whether the norm changes with the value of a CVXPY parameter.
+    has_parameters = False
 
     def __init_subclass__(cls) -> None:
-        if "_name" not in vars(cls):
-            cls._name = cls.__name__
+        if "atom_name" not in vars(cls):
+            cls.atom_name = cls.__name__
 
-    @abstractmethod
-    def conic_form(self, x: cp.Expression) -> Model | Form:
-        """A convex expression and a list of constraints, whose minimum is the norm of x.
-
-        Make fresh variables on each call, and use no constant term: the form must scale with x.
-        """
-
-    def check_shape(self, shape: Shape) -> None:  # noqa: B027
-        """Raise a ValueError if the norm is not defined on arrays of this shape."""
+    # What users call.
 
     def __call__(self, x: Any) -> cp.Expression:
         """The norm of x, as a CVXPY expression."""
-        x = self._expression(x)
-        return make_atom(self, self._cones(x.shape) or self._form(x.shape).cones.present, x)
+        x = as_expression(x, f"The argument of {self.atom_name}")
+        self.check_shape(x.shape)
+        return make_atom(self, self._cones(x.shape) or self.matrix_form(x.shape).cones.present, x)
 
     @cached_property
     def dual(self) -> "Norm":
@@ -80,16 +82,17 @@ class Norm(ABC):
     def bounds(self, x: Any, time_limit: float | None = None) -> Bounds:
         """True bounds on the norm of x, with their witnesses. It always returns."""
         budget = Budget(time_limit)
-        bounds = self._checked_bounds(x, budget, VALUE_TOLERANCE)
+        bounds = self._bounds(x, budget, VALUE_TOLERANCE)
         if bounds.upper == math.inf and is_single(x):
             x = as_array(x, "x")  # rounding alone may have put it outside the domain
-            near = self._forgiven(x, nearest(self, x, budget), SINGLE_ROUNDING * inf_norm(x))
-            return bounds if near is None else self._checked_bounds(near, budget, VALUE_TOLERANCE)
+            near = nearest_in_domain(self, x, budget)
+            if near and near.distance <= SINGLE_ROUNDING * inf_norm(x):
+                return self._bounds(near.point, budget, VALUE_TOLERANCE)
         return bounds
 
-    def value(self, x: Any) -> float:
+    def value(self, x: Any, time_limit: float | None = None) -> float:
         """The norm of x to 1e-9, relative. Raises `AccuracyError` if that cannot be certified."""
-        return self._certified(x).upper
+        return certified(self, self.bounds(x, time_limit)).upper
 
     def subgradient(self, x: Any) -> Array:
         """An array u with ``dual(u) <= 1`` and ⟨u, x⟩ equal to the norm of x."""
@@ -98,138 +101,142 @@ class Norm(ABC):
     def decompose(self, x: Any) -> Decomposition:
         """x as a cheapest sum of atoms, for norms that have atoms."""
         x, unit = self._argument(x, "x")
-        return self._decompose(x).scaled(unit)
+        return self.compute_decomposition(x).scaled(unit)
 
-    def prox(self, v: Any, t: float = 1.0) -> Array:
-        """argmin ½‖x − v‖² + t·f(x), to 1e-8 or better relative to v."""
-        (v, unit), t = self._argument(v, "v"), as_nonnegative(t, "t")
-        return _times(self._prox(v, t / unit), unit) if t and unit else v * unit
+    def prox(self, v: Any, t: float = 1.0, time_limit: float | None = None) -> Array:
+        """argmin ½‖x − v‖² + t·f(x), to 1e-8 or better relative to v.
 
-    def prox_squared(self, v: Any, t: float = 1.0) -> Array:
+        Like the other operators, it raises `AccuracyError` if `time_limit` seconds do not suffice.
+        """
+        (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
+        return _times(self.compute_prox(v, t / unit, budget), unit) if t and unit else v * unit
+
+    def prox_squared(self, v: Any, t: float = 1.0, time_limit: float | None = None) -> Array:
         """argmin ½‖x − v‖² + t·f(x)², to 1e-8 or better relative to v."""
-        (v, unit), t = self._argument(v, "v"), as_nonnegative(t, "t")
-        return _times(self._prox_squared(v, t), unit) if t and unit else v * unit
+        (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
+        if not (t and unit):
+            return v * unit
+        return _times(self._inherited_composed_prox(v, Penalty(quadratic=t), budget), unit)
 
-    def project(self, v: Any, radius: float = 1.0) -> Array:
+    def project(self, v: Any, radius: float = 1.0, time_limit: float | None = None) -> Array:
         """The point nearest to v whose norm is at most `radius`, to 1e-8 or better."""
         (v, unit), radius = self._argument(v, "v"), as_nonnegative(radius, "radius")
-        return _times(self._project(v, radius / unit), unit) if unit else v * unit
+        budget = Budget(time_limit)
+        if not unit or radius / unit == math.inf:
+            return v * unit
+        return _times(self._inherited_composed_prox(v, Penalty(radius=radius / unit), budget), unit)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return same(attributes(self), attributes(other))
+
+    def __hash__(self) -> int:
+        return attribute_hash(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__:
             raise AttributeError(f"A norm is immutable: build a new one with another {name}.")
         super().__setattr__(name, value)
 
-    # A built-in norm overrides what follows with closed forms. The arrays are checked and finite.
+    # What a subclass defines.
 
-    def _cones(self, shape: Shape) -> frozenset[int] | None:
-        """The kinds of cone in the conic form, if they are known without building it."""
-        return None
+    def conic_form(self, x: cp.Expression) -> Model | Form:
+        """A convex expression and a list of constraints, whose minimum is the norm of x.
 
-    def _is_finite(self, shape: Shape) -> bool:
-        """Whether the norm is known to be finite everywhere."""
-        return False
+        Make fresh variables on each call, and use no constant term: the form must scale with x.
+        The default writes out every block.
+        """
+        if blocks := self.make_blocks(x.shape):
+            return blocks.full_form()
+        raise TypeError(f"{type(self).__name__} must define conic_form or make_blocks.")
 
-    def _is_definite(self, shape: Shape) -> bool:
-        """Whether the norm is known to vanish only at 0, so that its dual is finite."""
-        return False
-
-    def _blocks(self, shape: Shape) -> Blocks | None:
+    def make_blocks(self, shape: Shape) -> Blocks | None:
         """The blocks, if the norm is the cheapest sum of pieces on blocks."""
         return None
 
-    def _steps_through_prox(self, shape: Shape) -> bool:
-        """Whether to project, and take squared proxes, by a search over the step of `_prox`."""
-        return False
+    def check_shape(self, shape: Shape) -> None:
+        """Raise a ValueError if the norm is not defined on arrays of this shape."""
 
-    def _spectrum(self, v: Array) -> Spectrum | None:
-        """What the prox shrinks one by one, if it does; that gives the step without a search."""
-        return None
+    def traits(self, shape: Shape) -> Traits:
+        """What is known of the norm without a solve."""
+        return Traits()
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    # Where closed forms go. Each gets a finite float array of a checked shape and a moderate
+    # size, which it must not write to. Only a decomposition is asked of 0.
+
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        """Bounds on the norm of x with a gap of `tol`, and a subgradient as the lower witness."""
         return conic_bounds(self, x, budget, tol)
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
-        blocks = self._blocks(u.shape)
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+        """The same for the dual norm. The witness is the best point of the unit ball."""
+        blocks = self.make_blocks(u.shape)
         return blocks.dual_bounds(u, budget) if blocks else conic_bounds(self.dual, u, budget, tol)
 
-    def _decompose(self, x: Array) -> Decomposition:
-        blocks = self._blocks(x.shape)
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
+        """The prox, as a new array."""
+        x, failure = np.zeros_like(v), None
+        try:
+            x = conic_prox(self, v, Penalty(linear=t), budget)
+        except AccuracyError as error:
+            failure = error
+        if failure or 0 < inf_norm(x) < SHORT_PROX * inf_norm(v):
+            dual = self.compute_dual_bounds(v, budget, VALUE_TOLERANCE)
+            if (short := prox_near_threshold(t, dual)) is not None:
+                return short
+        if failure:
+            raise failure
+        return x
+
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        """The squared prox if `penalty.quadratic` is positive, or else the projection."""
+        if not self.has_fast_prox(v.shape):
+            with suppress(AccuracyError):
+                return conic_prox(self, v, penalty, budget)
+        return self.search_prox(v, penalty, budget)
+
+    def compute_decomposition(self, x: Array) -> Decomposition:
+        """x as a cheapest sum of atoms."""
+        blocks = self.make_blocks(x.shape)
         if blocks is None:
             raise TypeError(f"{self!r} has no atoms to decompose into. Use subgradient instead.")
         if not x.any():
             return blocks.decompose(x, blocks.none, np.zeros(0))
-        return self._inside_domain(x, "decomposition").upper_witness
+        terms = self._inside_domain(x, "decomposition").upper_witness
+        if isinstance(terms, Decomposition):
+            return terms
+        # A closed form gave the value, and no pieces.
+        return certified(self, conic_bounds(self, x, Budget(), VALUE_TOLERANCE)).upper_witness
 
-    def _prox(self, v: Array, t: float) -> Array:
-        try:
-            x = conic_prox(self, v, linear=t)
-        except AccuracyError:
-            if (ray := self._prox_at_threshold(v, t)) is None:
-                raise
-            return ray
-        if (
-            0 < inf_norm(x) < 1e-5 * inf_norm(v)
-            and (ray := self._prox_at_threshold(v, t)) is not None
-        ):
-            return ray
-        return x
+    def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
+        """Rough bounds at a solver's point, which may miss the domain by `allowance`, or be 0."""
+        bounds = self._bounds(x, budget, ESTIMATE_GAP)
+        if bounds.upper < math.inf and bounds.gap <= ESTIMATE_GAP:
+            return bounds
+        near = nearest_in_domain(self, x, budget)
+        if near and near.distance <= allowance:
+            return self._bounds(near.point, budget, ESTIMATE_GAP)
+        return bounds
 
-    def _prox_at_threshold(self, v: Array, t: float) -> Array | None:
-        """The prox, if t is within 1e-8 of dual(v) or past it, where solvers do worst.
+    # What the atom and the solvers call, through `Gauge`.
 
-        The prox is at most (1 − t/dual(v))·‖v‖ long, and closer than that to this multiple of the
-        best atom.
-        """
-        dual = self._dual_bounds(v, Budget(), VALUE_TOLERANCE)
-        if t < dual.upper * (1 - 1.001e-8):
-            return None
-        if t >= dual.lower * (1 - 1e-14):
-            return np.zeros_like(v)
-        atom = dual.lower_witness
-        return (dual.lower - t) / np.vdot(atom, atom) * atom + 0.0
+    def has_fast_prox(self, shape: Shape) -> bool:
+        """Whether the prox needs no conic solve."""
+        if self._overrides("prox"):
+            return True
+        declared = self.traits(shape).fast_prox
+        return self._overrides("compute_prox") if declared is None else declared
 
-    def _prox_squared(self, v: Array, t: float) -> Array:
-        if not self._steps_through_prox(v.shape):
-            with suppress(AccuracyError):
-                return conic_prox(self, v, quadratic=t)
-        return prox_where(self, v, radius=0.0, slope=1 / (2 * t))
-
-    def _project(self, v: Array, radius: float) -> Array:
-        if not self._steps_through_prox(v.shape):
-            with suppress(AccuracyError):
-                return conic_prox(self, v, radius=radius)
-        return prox_where(self, v, radius=radius, slope=0.0)
-
-    # What the atom and the working-set loop ask for.
-
-    @property
-    def _batches(self) -> int:
-        """About how many constraints the conic form takes in CVXPY."""
-        return 1
-
-    def _reweighted(self, *weights: Array) -> "Norm":
+    def with_weights(self, *weights: Array) -> "Norm":
         """The norm at these values of the atom's further arguments."""
         return self
 
-    def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model:
-        # A form from elsewhere goes through matrices, which checks it and lowers exotic cones.
-        written = self.conic_form(x) if self._cones(x.shape) else self._form(x.shape)
-        return (
-            as_model(written.in_units_of_x(), x, *weights) if isinstance(written, Form) else written
-        )
-
-    def _structure(self, shape: Shape) -> Form | Blocks | Polar:
-        return self._blocks(shape) or self._form(shape)
-
-    @cached_property
-    def _compiled(self) -> dict[Shape, Form]:
-        return {}
-
-    def _form(self, shape: Shape) -> Form:
+    def matrix_form(self, shape: Shape) -> Form:
+        """The conic form, as matrices."""
         if shape not in self._compiled:
             x = cp.Variable(shape)
             written = self.conic_form(x)
@@ -240,60 +247,108 @@ class Norm(ABC):
             self._compiled[shape] = compile_form(x, written)
         return self._compiled[shape]
 
-    def _estimate(self, x: Array, slack: float | None) -> float:
-        """The value that CVXPY reads. It never raises, and lets x miss the domain by `slack`.
+    def working_form(self, shape: Shape) -> Form | Blocks | Polar:
+        """What the working-set loop solves on."""
+        return self.make_blocks(shape) or self.matrix_form(shape)
+
+    def estimate(self, x: Array, allowance: float | None) -> float:
+        """The value that CVXPY reads. It never raises, and lets x miss the domain by `allowance`.
 
         None allows what a solver would leave on data of the size of x.
         """
-        if slack == 0:
-            bounds = self.bounds(x)
-        else:
-            if self._between_l2_and_l1:  # a solver's noise is worth little, but takes many blocks
-                x = np.where(np.abs(x) > 2e-7 * inf_norm(x) / x.size, x, 0)
-            bounds = self._forgiving_bounds(x, Budget(), slack or solver_tolerance(x))
+        if self._overrides("value"):
+            with suppress(AccuracyError):
+                value = float(call_override(self, "value", x))
+                if value < math.inf or allowance == 0:
+                    return value
+        if allowance is None:
+            allowance = SOLVER_TOLERANCE * max(float(np.linalg.norm(x)), 1)
+        bounds = self.compute_estimate(x, allowance, Budget()) if allowance else self.bounds(x)
         if bounds.gap <= ESTIMATE_GAP:
             return bounds.lower / 2 + bounds.upper / 2
         message = f"{self!r} is only known to lie in {bounds}; its .value is the upper end."
         warnings.warn(message, AccuracyWarning, stacklevel=2)
         return bounds.upper
 
-    def _forgiving_bounds(self, x: Array, budget: Budget, slack: float) -> Bounds:
-        bounds = self._checked_bounds(x, budget, ESTIMATE_GAP)
-        if bounds.upper < math.inf and bounds.gap <= ESTIMATE_GAP:
-            return bounds
-        near = self._forgiven(x, nearest(self, x, budget), slack)
-        return bounds if near is None else self._checked_bounds(near, budget, ESTIMATE_GAP)
+    def search_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        """`compute_composed_prox`, by a search over the step of the prox."""
+        inside, size = v.copy(), self._value(v, budget)
+        if size == math.inf:  # a vanishing step leads to the nearest point of the domain
+            inside = conic_prox(self, v, Penalty(), budget)
+            size = self._value(inside, budget)
 
-    def _forgiven(self, x: Array, outcome: Outcome, allowed: float) -> Array | None:
-        """The point of the domain that `nearest` found, if it is within `allowed` of x."""
-        if not outcome.primal_duals:
-            return None
-        near = nearest_point(self, x, outcome)
-        return near if inf_norm(near - x) <= allowed else None
+        def size_at(t: float) -> float:
+            return self._value(self._prox(v, t, budget), budget)
 
-    def _expression(self, x: Any) -> cp.Expression:
-        x = as_expression(x, f"The argument of {self._name}")
-        self.check_shape(x.shape)
+        step = search_step(size_at, size, float(np.vdot(v, v)), penalty, budget)
+        if step is None:
+            return conic_prox(self, v, penalty, budget)
+        return self._prox(v, step, budget) if step else inside
+
+    # One member calls another through these, so that an override of a public member is used.
+
+    def _overrides(self, member: str) -> bool:
+        own = getattr(type(self), member) is not getattr(Norm, member)
+        return own and not is_running(self, member)
+
+    def _value(self, x: Array, budget: Budget) -> float:
+        if self._overrides("value"):
+            return float(call_override(self, "value", x))
+        return certified(self, self._bounds(x, budget, VALUE_TOLERANCE)).upper
+
+    def _prox(self, v: Array, t: float, budget: Budget) -> Array:
+        if self._overrides("prox"):
+            return self._overridden_operator("prox", v, t)
+        return self.compute_prox(v, t, budget)
+
+    def _composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        member = "prox_squared" if penalty.quadratic else "project"
+        if self._overrides(member):
+            return self._overridden_operator(member, v, penalty.quadratic or penalty.radius)
+        return self._inherited_composed_prox(v, penalty, budget)
+
+    def _inherited_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        if self._overrides("prox"):
+            return self.search_prox(v, penalty, budget)
+        return self.compute_composed_prox(v, penalty, budget)
+
+    def _overridden_operator(self, member: str, v: Array, t: float) -> Array:
+        name = f"The result of {type(self).__name__}.{member}"
+        x = as_array(call_override(self, member, v, t), name)
+        if x.shape != v.shape:
+            raise ValueError(f"{name} must have the shape of v, {v.shape}, got {x.shape}.")
         return x
+
+    @cached_property
+    def _compiled(self) -> dict[Shape, Form]:
+        return {}
+
+    def _cones(self, shape: Shape) -> frozenset[int] | None:
+        """The kinds of cone in the conic form, if they are known without building it."""
+        cones = self.traits(shape).cones
+        if cones is None and not self._overrides("conic_form"):
+            blocks = self.make_blocks(shape)
+            return blocks.cones() if blocks else None
+        return cones
 
     def _argument(self, x: Any, name: str) -> tuple[Array, float]:
         """x in a unit in which its squares are safe, and that unit; 0 if x is 0."""
         if type(x) is not np.ndarray or x.dtype != np.float64:
             x = as_array(x, name)
-        if 1e-60 < np.vdot(x, x) < 1e60:  # which also shows that x is finite
+        if 1 / SAFE_RANGE < np.vdot(x, x) < SAFE_RANGE:  # which also shows that x is finite
             self.check_shape(x.shape)
             return x, 1.0
         if not as_array(x, name).size:
             raise ValueError(f"{name} must not be empty, got shape {x.shape}.")
         self.check_shape(x.shape)
-        unit = math.ldexp(0.5, math.frexp(inf_norm(x))[1])
+        unit = float(binary_scale(inf_norm(x)))
         return x / unit, unit * bool(x.any())
 
-    def _checked_bounds(self, x: Any, budget: Budget, tol: float) -> Bounds:
+    def _bounds(self, x: Any, budget: Budget, tol: float) -> Bounds:
         x, unit = self._argument(x, "x")
         if not unit:
             return Bounds.exact(0.0, np.zeros_like(x))
-        bounds = self._bounds(x, budget, tol)
+        bounds = self.compute_bounds(x, budget, tol)
         if unit == 1:
             return bounds
         witness = bounds.upper_witness
@@ -301,18 +356,8 @@ class Norm(ABC):
         lower, upper = bounds.lower * unit, bounds.upper * unit
         return replace(bounds, lower=lower, upper=upper, upper_witness=witness)
 
-    def _certified(self, x: Any) -> Bounds:
-        bounds = self.bounds(x)
-        if not bounds.gap <= VALUE_TOLERANCE:
-            raise AccuracyError(
-                f"Could only show that {self!r} lies in [{bounds.lower:.12g}, {bounds.upper:.12g}]"
-                " here. Call bounds(x, time_limit=...) to work longer, or to accept an interval.",
-                bounds,
-            )
-        return bounds
-
     def _inside_domain(self, x: Any, wanted: str) -> Bounds:
-        bounds = self._certified(x)
+        bounds = certified(self, self.bounds(x))
         if bounds.upper == math.inf:
             raise ValueError(
                 f"{self!r} is infinite at x, so x has no {wanted}. Its prox and its projection "
@@ -326,11 +371,11 @@ class DualNorm(Norm):
 
     def __init__(self, primal: Norm) -> None:
         self.dual = primal
-        self.monotone = primal.monotone
-        self._name = f"dual_{primal._name}"
+        self.monotone, self.has_parameters = primal.monotone, primal.has_parameters
+        self.atom_name = f"dual_{primal.atom_name}"
 
     def __call__(self, x: Any) -> cp.Expression:
-        if self.dual._parametric:
+        if self.has_parameters:
             raise ValueError(
                 "The dual of a norm with Parameter weights cannot be an atom. "
                 "Build the norm from weights.value instead."
@@ -340,50 +385,64 @@ class DualNorm(Norm):
     def __repr__(self) -> str:
         return f"{self.dual!r}.dual"
 
+    def __eq__(self, other: object) -> bool:
+        return self.dual == other.dual if isinstance(other, DualNorm) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((DualNorm, attribute_hash(self.dual)))
+
     def check_shape(self, shape: Shape) -> None:
         self.dual.check_shape(shape)
 
     def conic_form(self, x: cp.Expression) -> Form:
-        return self.dual._form(x.shape).dual()
+        return self.dual.matrix_form(x.shape).dual()
 
-    def _cones(self, shape: Shape) -> frozenset[int] | None:
-        return self.dual._cones(shape)
+    def traits(self, shape: Shape) -> Traits:
+        primal = self.dual.traits(shape)
+        return primal._replace(
+            finite=primal.definite,
+            definite=primal.finite,
+            fast_prox=self.dual.has_fast_prox(shape) or self.dual._overrides("project"),
+            cones=self.dual._cones(shape),
+        )
 
-    def _is_finite(self, shape: Shape) -> bool:
-        return self.dual._is_definite(shape)
+    def working_form(self, shape: Shape) -> Form | Polar:
+        blocks = self.dual.make_blocks(shape)
+        return Polar(blocks) if blocks else self.matrix_form(shape)
 
-    @property
-    def _batches(self) -> int:
-        return self.dual._batches
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        return self.dual.compute_dual_bounds(x, budget, tol)
 
-    def _structure(self, shape: Shape) -> Form | Polar:
-        blocks = self.dual._blocks(shape)
-        return Polar(blocks) if blocks else self._form(shape)
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
+        if t == math.inf:  # the step overflowed in the unit of v
+            return np.zeros_like(v)
+        return _remainder(v, self.dual._composed_prox(v, Penalty(radius=t), budget))
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
-        return self.dual._dual_bounds(x, budget, tol)
-
-    def _prox(self, v: Array, t: float) -> Array:
-        return _rest(v, self.dual._project(v, t))
-
-    def _prox_squared(self, v: Array, t: float) -> Array:
-        return _rest(v, self.dual._prox_squared(v, 1 / (4 * t)))
-
-    def _project(self, v: Array, radius: float) -> Array:
-        if radius == 0:
-            return conic_prox(self, v, radius=0.0)
-        return _rest(v, self.dual._prox(v, radius))
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        if penalty.quadratic:
+            conjugate = Penalty(quadratic=0.25 / penalty.quadratic)
+            return _remainder(v, self.dual._composed_prox(v, conjugate, budget))
+        if penalty.radius == 0:
+            return conic_prox(self, v, penalty, budget)
+        return _remainder(v, self.dual._prox(v, penalty.radius, budget))
 
 
-def solver_tolerance(x: Array) -> float:
-    """How far outside the domain a solver may leave x: ten times SCS's default tolerance."""
-    return 1e-4 * max(float(np.linalg.norm(x)), 1)
+def certified(norm: Norm, bounds: Bounds) -> Bounds:
+    """The bounds, if they are close enough to be the norm's value."""
+    if not bounds.gap <= VALUE_TOLERANCE:
+        raise AccuracyError(
+            f"Could only show that {norm!r} lies in [{bounds.lower:.12g}, {bounds.upper:.12g}]"
+            " here. Call bounds(x, time_limit=...) to work longer, or to accept an interval.",
+            bounds,
+        )
+    return bounds
 
 
 def _times(x: Array, unit: float) -> Array:
     return x if unit == 1 else x * unit
 
 
-def _rest(v: Array, part: Array) -> Array:
+def _remainder(v: Array, part: Array) -> Array:
+    """v − part, with exact zeros where they cancel."""
     rest = v - part
-    return np.where(np.abs(rest) > 1e-14 * np.abs(v), rest, 0.0)
+    return np.where(np.abs(rest) > SUM_ROUNDING * np.abs(v), rest, 0.0)

@@ -1,73 +1,96 @@
-"""Projections and squared proxes from the prox, by finding its step."""
+"""The step t at which a prox is a projection or a squared prox, and the prox at its last step.
 
-from typing import Any, NamedTuple
+x = prox(v, t) is the projection on a ball when f(x) is its radius, and the prox of c·f² when
+f(x) = t/2c. Both say f(x) = radius + slope·t, and the left side falls as t grows.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import chain, pairwise
 
 import numpy as np
 
 from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
 from cvxnorms.errors import AccuracyError
-from cvxnorms.norms.sums import running_sums
+from cvxnorms.norms.arithmetic import running_sums
+from cvxnorms.results import Bounds
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
+
+# The root may be many decades from the first guess when the weights are: these reach 1e180.
+GROWTH, MOST_TRIALS = 8.0, 200
+# Brent's method may fall back on bisection, from a bracket that starts at 0.
+MOST_BRENT_STEPS, NO_ABSOLUTE_TOLERANCE = 500, 1e-300
+# A prox this short beside v is within the accuracy promised of any other that is as short.
+NEAR_THRESHOLD = 1.001e-8
 
 
-class Spectrum(NamedTuple):
-    """The norm of prox(v, t) is Σ weights·(lengths − t·weights)₊. The weights default to 1."""
-
-    lengths: Array
-    weights: Array | None = None
-
-    def step(self, radius: float, slope: float) -> float:
-        """The t at which that sum is radius + slope·t, or 0 if it is less already."""
-        if self.weights is None:
-            totals = running_sums(np.sort(self.lengths)[::-1])
-            rates = np.arange(1.0, totals.size + 1)
-        else:
-            order = np.argsort(-self.lengths / self.weights)
-            totals = running_sums((self.lengths * self.weights)[order])
-            rates = running_sums(self.weights[order] ** 2)
-        # The sum is the largest of the lines that keep its first terms, and so is their root.
-        return float(((totals - radius) / (rates + slope)).max(initial=0))
+def shrinkage_step(lengths: Array, weights: Array | None, penalty: Penalty) -> float:
+    """The step, if the norm of the prox is Σ weights·(lengths − t·weights)₊. None means ones."""
+    radius, slope = _line(penalty)
+    if weights is None:
+        totals = running_sums(np.sort(lengths)[::-1])
+        rates = np.arange(1.0, totals.size + 1)
+    else:
+        order = np.argsort(-lengths / weights)
+        totals = running_sums((lengths * weights)[order])
+        rates = running_sums(weights[order] ** 2)
+    # The sum is the largest of the lines that keep its first terms, and so is their root.
+    return float(((totals - radius) / (rates + slope)).max(initial=0))
 
 
-def prox_where(norm: Any, v: Array, radius: float, slope: float) -> Array:
-    """x = prox(v, t) at the step t for which norm(x) = radius + slope·t.
-
-    With slope 0 that is the projection on a ball; with radius 0 and slope 1/(2c), the prox of
-    c·norm². The left side falls as t grows.
-    """
-    if spectrum := norm._spectrum(v):
-        step = spectrum.step(radius, slope)
-        return norm._prox(v, step) if step else v.copy()
-
-    from scipy.optimize import brentq
-
-    budget = Budget()
-
-    def size(x: Array) -> float:
-        bounds = norm._checked_bounds(x, budget, 1e-9)
-        if bounds.gap > 1e-9:
-            raise AccuracyError(f"Could not certify this operator of {norm!r}.", bounds)
-        return bounds.upper
-
-    inside, start = v.copy(), size(v)
-    if start == np.inf:  # a vanishing step leads to the nearest point of the domain
-        start = size(inside := norm._prox(v, 0.0))
-    if start <= radius:
-        return inside
-    excesses = {0.0: start - radius}
+def search_step(
+    size_at: Callable[[float], float], size: float, square: float, penalty: Penalty, budget: Budget
+) -> float | None:
+    """The step, if one is found. `size_at(t)` is f(prox(v, t)), `size` f(v) and `square` ‖v‖²."""
+    radius, slope = _line(penalty)
+    if size <= radius:
+        return 0.0
 
     def excess(t: float) -> float:
-        if t not in excesses:
-            excesses[t] = size(norm._prox(v, t)) - radius - slope * t
-        return excesses[t]
+        return size_at(t) - radius - slope * t if t else size - radius
 
-    # The root may be many decades from the first guess when the weights are.
-    high = np.vdot(v, v) / start
-    if slope:
-        high = min(high, start / slope)
-    low = 0.0
-    while excess(high) > 0:
-        low, high = high, 8 * high
-    if radius or slope:
-        high = brentq(excess, low, high, xtol=1e-300, rtol=1e-15, maxiter=500)
-    return norm._prox(v, high)
+    guess = min(square / size, size / slope) if slope else square / size
+    trials = chain([0.0], (guess * GROWTH**power for power in range(MOST_TRIALS)))
+    return first_root(excess, trials, budget) if guess else 0.0
+
+
+def first_root(
+    function: Callable[[float], float],
+    trials: Iterable[float],
+    budget: Budget,
+    xtol: float = NO_ABSOLUTE_TOLERANCE,
+) -> float | None:
+    """A root between the first two trials at which the sign changes, by Brent's method."""
+    from scipy.optimize import brentq
+
+    @cache
+    def timed(point: float) -> float:
+        if not budget.remaining:
+            raise AccuracyError("The search for this operator ran out of time. Raise time_limit.")
+        return function(point)
+
+    for near, far in pairwise(trials):
+        if np.sign(timed(near)) * np.sign(timed(far)) <= 0:
+            return brentq(timed, near, far, xtol=xtol, rtol=ROUNDING, maxiter=MOST_BRENT_STEPS)
+    return None
+
+
+def prox_near_threshold(t: float, dual: Bounds) -> Array | None:
+    """prox(v, t), if t is near the dual norm of v or past it, where solvers do worst.
+
+    The prox is at most (1 − t/dual)·‖v‖ long, and closer than that to this multiple of the best
+    atom.
+    """
+    if t < dual.upper * (1 - NEAR_THRESHOLD):
+        return None
+    atom = dual.lower_witness
+    if t >= dual.lower * (1 - SUM_ROUNDING):
+        return np.zeros_like(atom)
+    return (dual.lower - t) / np.vdot(atom, atom) * atom + 0.0
+
+
+def _line(penalty: Penalty) -> tuple[float, float]:
+    """The radius and the slope."""
+    return (0.0, 0.5 / penalty.quadratic) if penalty.quadratic else (penalty.radius, 0.0)

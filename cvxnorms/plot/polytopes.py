@@ -13,6 +13,10 @@ from cvxnorms.results import Bounds
 
 # How far the polytope may be from the ball, relative to its size, in each dimension.
 ACCURACY = {2: 2e-4, 3: 2e-3}
+# A value with a wider gap would show in the picture.
+WIDEST_GAP = 1e-5
+# A ball thinner than the accuracy of its witnesses is flat.
+THINNEST = 1e-8
 
 
 def polytope(norm: Norm, shape: Shape) -> tuple[ConvexHull, Array, Any]:
@@ -39,12 +43,16 @@ def polytope(norm: Norm, shape: Shape) -> tuple[ConvexHull, Array, Any]:
 
 
 def _has_atoms(norm: Norm, shape: Shape) -> bool:
-    return norm._blocks(shape) is not None or type(norm)._decompose is not Norm._decompose
+    try:
+        norm.decompose(np.zeros(shape))
+    except TypeError:
+        return False
+    return True
 
 
 def _evaluate(norm: Norm, x: Array, shape: Shape) -> Bounds:
     found = norm.bounds(x.reshape(shape))
-    if found.gap > 1e-5:
+    if found.gap > WIDEST_GAP:
         raise AccuracyError(f"Could not certify {norm!r} at {x}, so the ball is unknown.", found)
     return found
 
@@ -64,7 +72,7 @@ def _dual_ball(norm: Norm, shape: Shape, units: Array, around: Array | None = No
         # The directions in which the points are thinnest lead out of any plane that holds them.
         directions = np.linalg.svd(points)[2]
         points = np.vstack([points, *(farthest(sign * u) for u in directions for sign in (1, -1))])
-    if around is None and np.linalg.matrix_rank(points, tol=1e-8) < size:
+    if around is None and np.linalg.matrix_rank(points, tol=THINNEST) < size:
         raise ValueError(
             f"norm must have a ball with an interior, got {norm.dual!r}, whose ball is flat. "
             "Cover every entry with a group or an atom, or draw it in fewer dimensions."

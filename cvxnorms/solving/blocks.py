@@ -1,18 +1,26 @@
 """Norms that are the cheapest way to write x as a sum of pieces, each on one block."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from cvxnorms.arrays import Array
+from cvxnorms.bridge.compiling import compile_piece
+from cvxnorms.cones import NONNEG, Cones
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE
 
+# Past this many small cones, a conic solve takes minutes.
 MAX_BLOCKS = 20_000
 # A solver keeps a dense matrix of this many entries, in all, for the cones.
 MAX_ENTRIES = 40_000_000
@@ -30,20 +38,25 @@ class Found(NamedTuple):
 
 
 class Blocks(ABC):
-    """The blocks of one norm at one shape. A block's value at u is its best atom's ⟨a, u⟩."""
+    """The blocks of one norm at one shape. A block's value at u is its best atom's ⟨a, u⟩.
 
-    count: float
-    limit: float = np.inf
-    accuracy = NOISE  # of the blocks' values, relative
-    none: Chosen = np.empty(0, dtype=np.intp)
+    Write `piece`, `search` and `dual_bounds`. A block is a number below `count`; or, given `width`,
+    a row of that many integers, and then `every` must list them if `count` is within `limit`.
+    """
+
+    #: The most blocks that one conic solve is given.
+    limit: float = MAX_BLOCKS
+    #: The relative accuracy of the blocks' values.
+    accuracy = NOISE
     ways_forward = "Use cvxnorms.solve(problem), which needs only the useful blocks"
 
-    def every(self) -> Chosen:
-        return np.arange(int(self.count))
+    def __init__(self, shape: Shape, count: float, width: int | None = None) -> None:
+        self.shape, self.count = shape, count
+        self.none: Chosen = np.empty((0,) if width is None else (0, width), dtype=np.intp)
 
-    @abstractmethod
-    def form(self, chosen: Chosen) -> Form:
-        """The conic form on some blocks. Each has as many non-zero costs, block after block."""
+    def piece(self, block: Any) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
+        """A piece on one block, in fresh variables and shaped like x; its cost; and constraints."""
+        raise TypeError(f"{type(self).__name__} must define piece(block).")
 
     @abstractmethod
     def search(
@@ -55,26 +68,82 @@ class Blocks(ABC):
     def dual_bounds(self, u: Array, budget: Budget) -> Bounds:
         """The dual norm of u, with the best atom as the lower witness."""
 
-    @abstractmethod
+    def every(self) -> Chosen:
+        """All the blocks."""
+        if self.none.ndim > 1:
+            raise TypeError(
+                f"{type(self).__name__} has {self.count} blocks, so it must define every() to list "
+                "them. If they cannot be listed, give the count as math.inf."
+            )
+        return np.arange(int(self.count))
+
+    def cones(self) -> frozenset[int]:
+        """The kinds of cone in a piece, which must be the same for every block."""
+        found = self.search(np.ones(self.shape), -math.inf, 1, self.none, Budget(), prove=False)
+        return self.form(found.blocks[:1]).cones.present
+
+    def form(self, chosen: Chosen) -> Form:
+        """The conic form on some blocks. Each has as many non-zero costs, block after block.
+
+        Override this and `decompose` in place of `piece` to write the matrices directly.
+        """
+        size, pieces = math.prod(self.shape), [self._compiled(block) for block in chosen]
+        forms = [form for _, form in pieces]
+        total = sp.hstack([sp.csr_array((size, 0)), *(matrix for matrix, _ in pieces)])
+        rows = sp.block_diag([sp.csr_array((0, 0)), *(form.W for form in forms)])
+        cost = np.concatenate([np.zeros(0), *(form.cost for form in forms)])
+        cones = Cones.join([Cones.linear(NONNEG, 0), *(form.cones for form in forms)])
+        return Form.of_pieces(sp.eye_array(size), total, rows, cost, cones)
+
     def decompose(self, x: Array, chosen: Chosen, latent: Array) -> Decomposition:
-        """The terms that the latent variables of `form(chosen)` describe."""
+        """The terms that the latent variables of `form(chosen)` describe: one for each piece."""
+        costs, pieces, first = np.zeros(len(chosen)), np.zeros((len(chosen), x.size)), 0
+        for i, (matrix, form) in enumerate(map(self._compiled, chosen)):
+            own = latent[first : first + form.cost.size]
+            costs[i], pieces[i], first = form.cost @ own, matrix @ own, first + own.size
+        used = costs > NEGLIGIBLE * costs.sum()
+        found = Decomposition.of(costs[used], pieces[used] / costs[used, None], x.shape)
+        return replace(found, remainder=pieces[~used].sum(axis=0).reshape(x.shape))
 
     def full_form(self) -> Form:
-        if self.count > self.limit:
-            count = "infinitely many" if self.count == np.inf else _readable(int(self.count))
+        """The conic form on all the blocks."""
+        if self.count == math.inf:
             raise TooLargeError(
-                f"Written out in full this norm has {count} blocks, and a plain solve() takes at "
-                f"most {self.limit:,.0f} of their size. {self.ways_forward}."
+                "This norm has no list of its atoms or blocks for a plain solve() to write out. "
+                f"{self.ways_forward}."
+            )
+        if self.count > self.limit:
+            raise TooLargeError(
+                f"Written out in full this norm has {_readable(int(self.count))} blocks, and a "
+                f"plain solve() takes at most {self.limit:,.0f} of their size. {self.ways_forward}."
             )
         return self.form(self.every())
 
+    def _compiled(self, block: Any) -> tuple[sp.csr_array, Form]:
+        key = block.tobytes()
+        if key not in self._pieces:
+            piece, cost, constraints = self.piece(block)
+            if piece.shape != self.shape or not piece.is_affine():
+                raise ValueError(
+                    f"A piece must be affine and have the shape of x, {self.shape}, got {piece} of "
+                    f"shape {piece.shape}. Multiply the block's variable by a selection matrix."
+                )
+            self._pieces[key] = compile_piece(piece, (cost, constraints))
+        return self._pieces[key]
+
+    @cached_property
+    def _pieces(self) -> dict[bytes, tuple[sp.csr_array, Form]]:
+        return {}
+
 
 class ListedBlocks(Blocks):
-    """Blocks that are few enough to price all at once."""
+    """Blocks that are few enough to price all at once. Write `values` in place of `search`."""
+
+    limit = math.inf
 
     @abstractmethod
     def values(self, u: Array) -> Array:
-        """The value of each block."""
+        """The value of each block: the largest ⟨a, u⟩ over its pieces a of cost 1."""
 
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool
@@ -96,4 +165,4 @@ def most_blocks(side: int) -> int:
 
 
 def _readable(count: int) -> str:
-    return f"{count:,}" if count < 10**18 else f"over 1e{int((count.bit_length() - 1) * 0.30102)}"
+    return f"{count:,}" if count < 10**18 else f"over 1e{int((count.bit_length() - 1) * math.log10(2))}"

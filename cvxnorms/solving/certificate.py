@@ -1,12 +1,14 @@
 """What a certified solve returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 
+from cvxnorms.bridge.gauge import Gauge
+from cvxnorms.solving.blocks import Chosen
 from cvxnorms.arrays import Array
-from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
 from cvxnorms.solving.loop import Round
@@ -17,9 +19,9 @@ class Evaluation(NamedTuple):
 
     atom: int
     argument: int
-    norm: Any
+    norm: Gauge
     x: Array
-    pieces: tuple[Any, Array] | None
+    pieces: tuple[Chosen, Array] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,15 +66,19 @@ class Certificate:
             atoms = atoms_in(expression)
             numbers = {atom.memo.number for atom in atoms}
             found = [e for e in found if e.atom in numbers or e.argument == identity(expression)]
-            if not found and len(atoms) == 1:
-                found = _written_again(atoms[0], self._evaluations)[:1]
+            if not found and len(atoms) == 1:  # an equal atom, written again
+                norm, argument = atoms[0].present_norm(), identity(atoms[0].args[0])
+                found = [e for e in self._evaluations if (e.argument, e.norm) == (argument, norm)]
+                found = found[:1]
         if (matches := len({evaluation.atom for evaluation in found})) != 1:
             raise ValueError(
                 f"expression must name one of the problem's norms, but {expression} matches "
                 f"{matches}. Keep the atom in a variable of your own, and pass that."
             )
         _, _, norm, x, pieces = found[0]
-        return norm.decompose(x) if pieces is None else norm._blocks(x.shape).decompose(x, *pieces)
+        if pieces is not None and (blocks := norm.make_blocks(x.shape)):
+            return blocks.decompose(x, *pieces)
+        return norm.decompose(x)
 
     def __repr__(self) -> str:
         lines = [
@@ -86,17 +92,3 @@ class Certificate:
                 f"  rounds  {len(self.history)}, {last.blocks} blocks, {last.seconds:.2g} s"
             )
         return "\n".join(lines)
-
-
-def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[Evaluation]:
-    """An atom that is not in the problem, at the solution, if a like one there has its argument."""
-    norm = atom.present_norm()
-    twins = [e for e in evaluations if e.argument == identity(atom.args[0])]
-    twins = [e for e in twins if repr(e.norm) == repr(norm)]
-    # Equal names mean equal norms only if they hold no arrays, such as groups or weights.
-    named = all(
-        isinstance(v, int)
-        for name, v in vars(norm).items()
-        if not name.startswith("_") and name != "dual"
-    )
-    return [e if named or e.norm is norm else e._replace(norm=norm, pieces=None) for e in twins]

@@ -30,7 +30,7 @@ def conic_bounds(norm: Any, x: Array, budget: Budget, tol: float) -> Bounds:
     P, A = sp.csr_array((1, 1)), sp.csr_array((0, 1))
     program = Program(P, np.ones(1), 0.0, A, np.zeros(0), Cones.linear(NONNEG, 0), nothing, first)
     epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel())
-    blocks = None if isinstance(norm, Form) else norm._blocks(x.shape)
+    blocks = None if isinstance(norm, Form) else norm.make_blocks(x.shape)
     # A dense x needs about a block for each entry, so a working set would save little.
     most = 30 * x.size * (np.count_nonzero(x) > x.size / 2)
     starts = [blocks.every()] if blocks and blocks.count <= min(blocks.limit, most) else []
@@ -120,7 +120,7 @@ def conic_prox(norm: Any, v: Array, **penalty: Any) -> Array:
 def nearest_point(norm: Any, v: Array, outcome: Outcome) -> Array:
     """The minimiser that `nearest` found, with exact zeros."""
     x, _, _, _, latent, chosen = outcome.primal_duals[0]
-    if blocks := norm._blocks(v.shape):
+    if blocks := norm.make_blocks(v.shape):
         # A sum of atoms is inside the domain, however small it is beside the rounding of v.
         x = blocks.decompose(x, chosen, latent).rebuild()
         return x if inf_norm(x) > 1e-13 * inf_norm(v) else 0 * v

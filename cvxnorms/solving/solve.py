@@ -208,7 +208,7 @@ def _evaluations(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> I
             if inf_norm(arguments[0] - x) <= 1e-12 * inf_norm(x):
                 atom.memo.keep(arguments, float(t))
         has_pieces = (
-            reading.chosen is not None and epigraph.norm._blocks(epigraph.shape) is not None
+            reading.chosen is not None and epigraph.norm.make_blocks(epigraph.shape) is not None
         )
         useful = has_pieces and (proved or outcome.status == USER_LIMIT)
         useful = useful and inf_norm(x - reading.x) <= 1e-12 * inf_norm(x)

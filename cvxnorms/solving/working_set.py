@@ -41,7 +41,7 @@ class Term:
         structure = (
             epigraph.norm
             if isinstance(epigraph.norm, Form)
-            else epigraph.norm._structure(epigraph.shape)
+            else epigraph.norm.working_form(epigraph.shape)
         )
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None

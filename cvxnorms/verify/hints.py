@@ -35,7 +35,7 @@ def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
     both = zip(atoms, arguments(point), arguments(reference.point), strict=True)
     for atom, (x, *weights), (best, *_) in both:
         with suppress(AccuracyError, ValueError):
-            norm = atom.norm._reweighted(*weights)
+            norm = atom.norm.with_weights(*weights)
             floor = reference.tol * (np.abs(best).max() or 1)
             theirs, ours = _group_sizes(norm, x), _group_sizes(norm, best)
             # A group that is tiny on both sides is in neither list.

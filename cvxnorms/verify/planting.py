@@ -90,7 +90,7 @@ def planted(norm: Norm, shape: Any, n_samples: int, seed: int = 0) -> Planted:
 def _pair(norm: Norm, v: Array, wanted: int) -> tuple[Array, Array]:
     """A prox of v with up to `wanted` non-zeros, or as few as will come; and its subgradient."""
     # A block norm's dual is cheaper than its value, and so is a prox that few blocks survive.
-    threshold = norm.dual.value(v) if norm._blocks(v.shape) else math.inf
+    threshold = norm.dual.value(v) if norm.make_blocks(v.shape) else math.inf
     t = 0.8 * (threshold if 0 < threshold < math.inf else natural_step(norm, v))
     low, high = 0.0, 1.25 * t if 0 < threshold < math.inf else math.inf
     best, least = (np.zeros_like(v), np.zeros_like(v)), (True, math.inf)

@@ -7,13 +7,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.tolerances import NEGLIGIBLE, ROUNDING, SINGLE_ROUNDING, SUM_ROUNDING
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.errors import AccuracyError, NotConvexError
-from cvxnorms.inputs import SINGLE_ROUNDING, as_array, as_choice, as_count, frozen, is_single
+from cvxnorms.inputs import as_array, as_choice, as_count, frozen, is_single
 from cvxnorms.solving.solve import solve
-
-# The usual weights are exactly singular, so rounding alone makes their margin slightly negative.
-TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +66,8 @@ def check_convexity(K: Any, disjoint: bool = False) -> Convexity:
     ----------
     Xiao, Zhou & Wu (2011), Hierarchical classification via orthogonal transfer.
     """
-    tolerance = SINGLE_ROUNDING if is_single(K) else TOLERANCE
+    # The usual weights are exactly singular, so rounding alone makes their margin negative.
+    tolerance = SINGLE_ROUNDING if is_single(K) else NEGLIGIBLE
     K, disjoint = as_weights(K), as_choice(disjoint, "disjoint", (True, False))
     direction = np.zeros(len(K))
     hollow = np.argwhere((K > 0) & (K.diagonal() == 0)[:, None])
@@ -117,7 +116,7 @@ def nearest_convex(K: Any, disjoint: bool = False) -> Array:
     if not check_convexity(near, disjoint):
         # Errors that are rounding beside the largest weight can be large beside the smallest.
         values = np.linalg.eigvalsh(signed(near, disjoint))
-        near += (max(-values[0], 0) + 1e-14 * values[-1]) * np.eye(len(near))
+        near += (max(-values[0], 0) + SUM_ROUNDING * values[-1]) * np.eye(len(near))
     K[live] = near * scale
     return K
 
@@ -213,7 +212,7 @@ def _witness(v: Array, disjoint: bool) -> tuple[Array, Array]:
 def _projection(K: Array, disjoint: bool) -> Array:
     values, vectors = np.linalg.eigh(signed(K, disjoint))
     clipped = signed(vectors * np.maximum(values, 0) @ vectors.T, disjoint)
-    if clipped.min() >= -1e-15:
+    if clipped.min() >= -ROUNDING:
         return clipped
     near = cp.Variable(K.shape, symmetric=True)
     tested = cp.multiply(signed(np.ones_like(K), disjoint), near)

@@ -5,10 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxnorms.arrays import Array
-from cvxnorms.results import NEGLIGIBLE
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE, ROUNDING
 
-GAP = 2e-13
+# The gap at which the bounds have met: each is right to the noise of an SVD.
+GAP = 2 * NOISE
+# Fixed-point steps find the orders of magnitude, and Newton's steps the digits.
 PLAIN_STEPS, NEWTON_STEPS = 4, 60
+# The fraction of the way to the boundary that a Newton step may go.
+STEP_FRACTION = 0.95
+# Keeps the weight of a zero column positive, and is below the square of any rounding error.
+FLOOR = 1e-30
 
 
 class Priced(NamedTuple):
@@ -28,14 +34,14 @@ def price(U: Array, threshold: float = 0.0, count: int = 1) -> Priced:
     """
     scale = np.abs(U).max(axis=(1, 2))
     U = U / scale[:, None, None]
-    delta = np.sum(U**2, axis=1) + 1e-30
+    delta = np.sum(U**2, axis=1) + FLOOR
     lower, upper = np.zeros(len(U)), np.sqrt(delta.sum(axis=1)) * scale
     lengths, slack = np.zeros_like(delta), np.ones_like(delta)
     rows = np.arange(len(U))
     for step in range(PLAIN_STEPS + NEWTON_STEPS):
         basis, values, _ = np.linalg.svd(U * np.sqrt(delta)[:, None], full_matrices=False)
         total, trace = delta.sum(axis=1), values.sum(axis=1)
-        values += 1e-15 * trace[:, None]
+        values += ROUNDING * trace[:, None]
         turned = basis.mT @ U / np.sqrt(values)[..., None]
         gains = np.sum(turned**2, axis=1)
 
@@ -53,7 +59,7 @@ def price(U: Array, threshold: float = 0.0, count: int = 1) -> Priced:
             part[busy] for part in (rows, U, delta, slack, values, turned, gains)
         )
         if step < PLAIN_STEPS:
-            delta = delta * gains**2 + 1e-30
+            delta = delta * gains**2 + FLOOR
         else:
             delta, slack = _newton_step(delta, slack, values, turned, gains)
     return Priced(lower, np.maximum(upper, lower), lengths)
@@ -69,14 +75,14 @@ def _newton_step(
     products = scaled[:, :, None] * scaled[:, None] / roots[..., None]
     products = products.reshape(len(delta), -1, delta.shape[1])
     hessian = products.mT @ products
-    aim = np.minimum(0.1 * np.mean(delta * slack, axis=1, keepdims=True), delta)
+    barrier = np.minimum(0.1 * np.mean(delta * slack, axis=1, keepdims=True), delta)
     diagonal = np.arange(delta.shape[1])
-    hessian[:, diagonal, diagonal] *= 1 + 1e-13
+    hessian[:, diagonal, diagonal] *= 1 + NOISE
     hessian[:, diagonal, diagonal] += delta * slack
-    move = np.linalg.solve(hessian, (delta * (gains - 1) + aim)[..., None])[..., 0]
-    other = aim / (delta * slack) - 1 - move
-    size = 0.95 / np.maximum(-move.min(axis=1, keepdims=True), 0.95)
-    return delta * (1 + size * move), slack * np.maximum(1 + size * other, 0.05)
+    move = np.linalg.solve(hessian, (delta * (gains - 1) + barrier)[..., None])[..., 0]
+    other = barrier / (delta * slack) - 1 - move
+    size = STEP_FRACTION / np.maximum(-move.min(axis=1, keepdims=True), STEP_FRACTION)
+    return delta * (1 + size * move), slack * np.maximum(1 + size * other, 1 - STEP_FRACTION)
 
 
 def best_frame(u: Array, lengths: Array) -> Array:
@@ -102,7 +108,7 @@ def mixture(x: Array, squares: Array) -> tuple[Array, Array]:
     if values[0] > 1 + NEGLIGIBLE:
         # A short column's square may be off by rounding in the longest.
         missing = np.linalg.eigvalsh(part.T @ part - np.diag(squares))[-1]
-        squares += max(missing, 0) + 1e-15 * squares.sum()
+        squares += max(missing, 0) + ROUNDING * squares.sum()
         left, values, right = np.linalg.svd(part / np.sqrt(squares), full_matrices=False)
     shares = -np.diff(np.concatenate([[1], values, [-1]])) / 2
     kept = np.flatnonzero(shares > NEGLIGIBLE)

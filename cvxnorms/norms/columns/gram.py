@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.norms.base import Norm
@@ -19,37 +21,28 @@ class ColumnNorm(Norm):
                 f"X must be a matrix, got shape {shape}. Reshape it to (rows, columns)."
             )
 
-    def _is_finite(self, shape: Shape) -> bool:
-        return True
-
-    def _is_definite(self, shape: Shape) -> bool:
-        return True
-
 
 class GramNorm(ColumnNorm):
     """A norm that no rotation of the columns changes: with V = QR, prox(V) = Q·prox(R)."""
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         Q, R = triangle_of(u)
-        found = super()._dual_bounds(R, budget, tol)
+        found = super().compute_dual_bounds(R, budget, tol)
         return Bounds(found.lower, found.upper, Q @ found.lower_witness)
 
-    def _prox(self, v: Array, t: float) -> Array:
-        return self._on_triangle(super()._prox, v, t)
-
-    def _prox_squared(self, v: Array, t: float) -> Array:
-        return self._on_triangle(super()._prox_squared, v, t)
-
-    def _project(self, v: Array, radius: float) -> Array:
-        return self._on_triangle(super()._project, v, radius)
-
-    @staticmethod
-    def _on_triangle(operator: Callable[[Array, float], Array], v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         Q, R = triangle_of(v)
-        small = operator(R, t)
-        # A column that does not move comes back exactly.
-        still = np.abs(small - R).max(axis=0) <= 1e-14 * np.abs(R).max(axis=0)
-        return np.where(still, v, Q @ small)
+        return _rotated_back(super().compute_prox(R, t, budget), v, Q, R)
+
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        Q, R = triangle_of(v)
+        return _rotated_back(super().compute_composed_prox(R, penalty, budget), v, Q, R)
+
+
+def _rotated_back(small: Array, v: Array, Q: Array, R: Array) -> Array:
+    """Q·small, where a column that has not moved from R comes back exactly as in v."""
+    still = np.abs(small - R).max(axis=0) <= SUM_ROUNDING * np.abs(R).max(axis=0)
+    return np.where(still, v, Q @ small)
 
 
 def triangle_of(v: Array) -> tuple[Array, Array]:

@@ -1,21 +1,14 @@
-"""The cones that the column norms are built from. In each, the first latent variable is t."""
+"""The forms that the column norms are built from. In each, the first latent variable is t."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.norms.forms import rotated_cones
 from cvxnorms.arrays import Array, Indices, Shape, selection
-from cvxnorms.cones import SOC, Cones, positions
-from cvxnorms.conic.form import psd_rows
-
-
-class Rows(NamedTuple):
-    """X vec(x) + W w ∈ cones."""
-
-    X: sp.csr_array
-    W: sp.csr_array
-    cones: Cones
+from cvxnorms.cones import SOC, Cones, positions, triangle
+from cvxnorms.conic.form import Form, psd_rows
 
 
 def each_row(n: int, matrix: Any) -> sp.csr_array:
@@ -26,38 +19,36 @@ def each_row(n: int, matrix: Any) -> sp.csr_array:
     return sp.csr_array(parts, shape=(n * block.shape[0], n * block.shape[1]))
 
 
-def sum_and_difference(n: int, p: int) -> Rows:
-    """‖x_1 ± x_2‖ ≤ t, or ‖x_1‖ ≤ t for one column."""
+def sum_and_difference(n: int, p: int) -> Form:
+    """The least t with ‖x_1 ± x_2‖ ≤ t, or ‖x_1‖ ≤ t for one column."""
     empty = sp.csr_array((1, n * p))
     X = [part for sign in (1, -1)[:p] for part in (empty, each_row(n, [[1, sign][:p]]))]
     W = selection(np.tile(np.append(0, np.full(n, -1)), p), 1)
-    return Rows(sp.vstack(X, "csr"), W, Cones.of(SOC, [n + 1] * p))
+    return Form.of(sp.vstack(X, "csr"), W, np.ones(1), Cones.of(SOC, [n + 1] * p))
 
 
-def square_cones(parts: Indices, size: int, owners: Indices) -> tuple[Rows, Array]:
+def square_cones(parts: Indices, size: int, owners: Indices) -> Form:
     """‖x[parts[k]]‖² ≤ t·s[owners[k]] for a vector x, and the cost (t + Σs) / 2.
 
     The least cost is the root of a sum of squares. One long cone would do, but solvers often stall
     on it.
     """
-    count, (cones, length) = owners.max(initial=-1) + 1, parts.shape
-    index = np.full((cones, 2 + length), -1)
-    index[:, 2:] = parts
-    X = selection(index.ravel(), size, 2.0)
+    count, (height, length) = owners.max(initial=-1) + 1, parts.shape
+    rotation, cones = rotated_cones([2 + length] * height)
+    entries, latent = np.full((2, height, 2 + length), -1)
+    entries[:, 2:], latent[:, 0], latent[:, 1] = parts, 0, 1 + owners
     # The latent variables are t and s·√count, against t/√count: factors of about one size.
-    balance, heads = max(count, 1) ** -0.5, np.full_like(index, -1)
-    heads[:, :2] = 0
-    W = selection(heads.ravel(), 1 + count, balance)
-    heads[:, :2] = 1 + owners[:, None]
-    W += selection(heads.ravel(), 1 + count, np.tile(np.append([1, -1], [0] * length), cones))
+    balance = max(count, 1) ** -0.5
+    W = selection(latent.ravel(), 1 + count, np.where(latent.ravel() == 0, balance, 1.0))
     cost = np.append(1, np.full(count, balance)) / 2
-    return Rows(X, W, Cones.of(SOC, [2 + length] * cones)), cost
+    return Form.of(rotation @ selection(entries.ravel(), size), rotation @ W, cost, cones)
 
 
-def gram_cones(shape: Shape) -> tuple[Rows, sp.csr_array]:
+def gram_cones(shape: Shape) -> tuple[Form, sp.csr_array]:
     """t·G ⪰ xᵀx, as [[G_c, x_cᵀ], [x_c, tI]] ⪰ 0 on chunks of rows, with G = Σ G_c.
 
-    The second result takes the latent variables to the upper triangle of G, row by row.
+    The cost is (t + tr G) / 2. The second result takes the latent variables to the upper triangle
+    of G, row by row.
     """
     (n, p), stored = shape, shape[1] * (shape[1] + 1) // 2
     count = -(-n // chunk_height(shape))
@@ -74,7 +65,9 @@ def gram_cones(shape: Shape) -> tuple[Rows, sp.csr_array]:
         cones.append(Cones.psd(p + m, chunks.size))
     both = sp.vstack(rows, "csr")
     total = selection(np.append(-1, np.tile(np.arange(stored), count)), stored).T
-    return Rows(both[:, :t], both[:, t:], Cones.join(cones)), sp.csr_array(total)
+    i, j, _ = triangle(p)
+    cost = (np.eye(1, size)[0] + (i == j) @ total) / 2
+    return Form.of(both[:, :t], both[:, t:], cost, Cones.join(cones)), sp.csr_array(total)
 
 
 def chunk_height(shape: Shape) -> int:
@@ -83,14 +76,9 @@ def chunk_height(shape: Shape) -> int:
     return min(p, max(8, 3 * p // 4))
 
 
-def stacked(*parts: Rows) -> Rows:
-    return Rows(
-        sp.vstack([part.X for part in parts], "csr"),
-        sp.vstack([part.W for part in parts], "csr"),
-        Cones.join([part.cones for part in parts]),
-    )
-
-
-def latent_rows(size: int, W: sp.csr_array, kind: int) -> Rows:
-    """Linear constraints that do not read x, which has `size` entries."""
-    return Rows(sp.csr_array((W.shape[0], size)), W, Cones.linear(kind, W.shape[0]))
+def constrained(form: Form, rows: sp.csr_array, kind: int, costs: Any = ()) -> Form:
+    """The form with more latent variables of these `costs`, and linear rows that do not read x."""
+    X = sp.vstack([form.X, sp.csr_array((rows.shape[0], form.X.shape[1]))], "csr")
+    W = sp.vstack([sp.hstack([form.W, sp.csr_array((form.W.shape[0], len(costs)))]), rows], "csr")
+    cones = Cones.join([form.cones, Cones.linear(kind, rows.shape[0])])
+    return Form.of(X, W, np.append(form.cost, costs), cones)

@@ -7,20 +7,25 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import SUM_ROUNDING, VALUE_TOLERANCE
+from cvxnorms.norms.arithmetic import without_noise
+from cvxnorms.norms.step_size import prox_near_threshold
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
 from cvxnorms.conic.form import Form
-from cvxnorms.norms.base import VALUE_TOLERANCE
-from cvxnorms.norms.columns import forms, frames
-from cvxnorms.norms.columns.base import GramNorm, triangle_of
+from cvxnorms.norms.base import certified
+from cvxnorms.norms.columns import frames, gram_forms
+from cvxnorms.norms.columns.gram import GramNorm, triangle_of
 from cvxnorms.norms.columns.orthogonality import OrthogonalityNorm
-from cvxnorms.norms.columns.subsets import Subsets
+from cvxnorms.norms.columns.subsets import PRICE_GAP, Subsets
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.operators import conic_bounds
 
 # An answer shorter than this share of the input is beyond a solver, and the best atom stands in.
-TINY = 3e-9
+SHORTEST = 3e-9
 # On two columns the two norms are one.
 _PAIR = OrthogonalityNorm(np.ones((2, 2)))
 
@@ -59,87 +64,81 @@ def orthogonal_atomic_norm(X: Any) -> cp.Expression:
 class OrthogonalAtomicNorm(GramNorm):
     """The norm of `orthogonal_atomic_norm`, as an object. An atom's support lists its columns."""
 
-    _name = "orthogonal_atomic_norm"
-    _between_l2_and_l1 = True
+    atom_name = "orthogonal_atomic_norm"
 
     def conic_form(self, x: cp.Expression) -> Form:
         n, p = x.shape
-        if blocks := self._blocks(x.shape):
+        if blocks := self.make_blocks(x.shape):
             return blocks.full_form()
         if n == 1:
             one = sp.eye_array(p)
             X, W, cones = sp.vstack([one, -one]), sp.vstack([one, one]), Cones.linear(NONNEG, 2 * p)
             return Form.of(X, W, np.ones(p), cones)
         if p <= 2:
-            X, W, cones = forms.sum_and_difference(n, p)
-            return Form.of(X, W, np.ones(1), cones)
+            return gram_forms.sum_and_difference(n, p)
         # (t + tr G) / 2, where t·G ⪰ XᵀX and G is diagonal.
-        gram, G = forms.gram_cones(x.shape)
+        gram, G = gram_forms.gram_cones(x.shape)
         i, j, _ = triangle(p)
-        X, W, cones = forms.stacked(forms.latent_rows(x.size, G[np.flatnonzero(i < j)], ZERO), gram)
-        return Form.of(X, W, (np.eye(1, G.shape[1])[0] + (i == j) @ G) / 2, cones)
+        return gram_forms.constrained(gram, G[np.flatnonzero(i < j)], ZERO)
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG if shape[0] == 1 else SOC if min(shape) <= 2 else PSD})
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG if shape[0] == 1 else SOC if min(shape) <= 2 else PSD})
+        fast = shape[0] == 1 or shape[1] <= 2
+        return Traits(finite=True, definite=True, fast_prox=fast, cones=cones)
 
-    def _blocks(self, shape: Shape) -> Subsets | None:
+    def make_blocks(self, shape: Shape) -> Subsets | None:
         return Subsets(shape, self._square_dual) if 1 < shape[0] < shape[1] else None
 
-    def _steps_through_prox(self, shape: Shape) -> bool:
-        return 1 in shape
-
-    def _prox(self, v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         if 1 in v.shape:
             lengths = np.linalg.norm(v, axis=0)
             return v * np.maximum(lengths - t, 0) / np.where(lengths, lengths, 1) + 0.0
         if v.shape[1] == 2:
-            return _PAIR._prox(v, t)
+            return _PAIR.compute_prox(v, t, budget)
         # The dual norm is cheap here, so ask it before any solver.
-        ray = self._prox_at_threshold(v, t)
-        return super()._prox(v, t) if ray is None else ray
+        short = prox_near_threshold(t, self.compute_dual_bounds(v, budget, VALUE_TOLERANCE))
+        return super().compute_prox(v, t, budget) if short is None else short
 
-    def _prox_squared(self, v: Array, t: float) -> Array:
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         if v.shape[1] == 2:
-            return _PAIR._prox_squared(v, t)
-        if 2 * t * TINY >= 1 and 1 not in v.shape:
-            dual = self._dual_bounds(v, Budget(), VALUE_TOLERANCE)
-            return dual.lower_witness * (dual.lower / (1 + 2 * t)) + 0.0
-        return super()._prox_squared(v, t)
+            return _PAIR.compute_composed_prox(v, penalty, budget)
+        _, t, radius = penalty
+        short = 2 * t * SHORTEST >= 1 or radius <= SHORTEST * np.linalg.norm(v)
+        if short and 1 not in v.shape:
+            dual = self.compute_dual_bounds(v, budget, VALUE_TOLERANCE)
+            return dual.lower_witness * (dual.lower / (1 + 2 * t) if t else radius) + 0.0
+        return super().compute_composed_prox(v, penalty, budget)
 
-    def _project(self, v: Array, radius: float) -> Array:
-        if v.shape[1] == 2:
-            return _PAIR._project(v, radius)
-        if radius <= TINY * np.linalg.norm(v) and 1 not in v.shape:
-            return self._dual_bounds(v, Budget(), VALUE_TOLERANCE).lower_witness * radius + 0.0
-        return super()._project(v, radius)
+    def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
+        return super().compute_estimate(without_noise(x), allowance, budget)
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         """For a tall x, the upper witness is a d with xᵀx ⪯ diag(d)."""
         n, p = x.shape
         if n == 1:
             return Bounds.exact(np.abs(x).sum(), np.sign(x))
         if n < p:
-            return super()._bounds(x, budget, tol)
+            return super().compute_bounds(x, budget, tol)
         simple = _signed_sum_bounds(x)
-        if simple.gap <= 1e-14:
+        if simple.gap <= SUM_ROUNDING:
             return simple
 
         Q, R = triangle_of(x)
         found = conic_bounds(self, R, budget, tol)
         if found.upper == math.inf:
             return simple
-        G = forms.gram_cones(R.shape)[1]
+        G = gram_forms.gram_cones(R.shape)[1]
         i, j, _ = triangle(p)
         squares = found.upper_witness[0] * (G @ found.upper_witness)[i == j]
         return Bounds(found.lower, found.upper, Q @ found.lower_witness, squares)
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         n, p = u.shape
         if n == 1:
             best = np.arange(p) == np.abs(u).argmax()
             return Bounds.exact(np.abs(u).max(), np.sign(u) * best)
         if n < p:
-            return super()._dual_bounds(u, budget, tol)
+            return super().compute_dual_bounds(u, budget, tol)
         Q, R = triangle_of(u)
         found = self._square_dual(R, budget)
         return Bounds(found.lower, found.upper, Q @ found.lower_witness)
@@ -148,22 +147,22 @@ class OrthogonalAtomicNorm(GramNorm):
         """The dual norm of a square matrix. The lower witness is an atom."""
         (lower,), (upper,), (lengths,) = frames.price(u[None])
         atom = frames.best_frame(u, lengths)
-        if upper > lower * (1 + 1e-11):
-            found = conic_bounds(self.dual, u, budget, 1e-11)
+        if upper > lower * (1 + PRICE_GAP):
+            found = conic_bounds(self.dual, u, budget, PRICE_GAP)
             upper = min(upper, found.upper)
             if found.lower > lower:
-                atoms = self._decompose(found.lower_witness).atoms
+                atoms = self.compute_decomposition(found.lower_witness).atoms
                 atom = max([atom, *atoms], key=lambda a: np.vdot(a, u))
         return Bounds(min(float(np.vdot(atom, u)), upper), float(upper), atom)
 
-    def _decompose(self, x: Array) -> Decomposition:
+    def compute_decomposition(self, x: Array) -> Decomposition:
         n, p = x.shape
-        if self._blocks(x.shape):
-            return super()._decompose(x)
+        if self.make_blocks(x.shape):
+            return super().compute_decomposition(x)
         if n == 1 or not x.any():
             signs = sp.diags_array(np.sign(x[0]), shape=(p, n * p))
             return Decomposition.of(np.abs(x[0]), signs, x.shape, axis=1)
-        weights, atoms = frames.mixture(x, self._certified(x).upper_witness)
+        weights, atoms = frames.mixture(x, certified(self, self.bounds(x)).upper_witness)
         return Decomposition.of(weights, atoms.reshape(len(atoms), -1), x.shape, axis=1)
 
 

@@ -1,32 +1,39 @@
 """What the roots of the two penalties share: weights, and operators from one minimisation."""
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE
+from cvxnorms.norms.step_size import first_root
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
-from cvxnorms.norms.columns.base import ColumnNorm
+from cvxnorms.norms.columns.gram import ColumnNorm
 from cvxnorms.norms.columns.convexity import admissible, signed, unit_diagonal
-from cvxnorms.norms.columns.forms import each_row
+from cvxnorms.norms.columns.gram_forms import each_row
 from cvxnorms.results import Bounds
 
 # Relative to the diagonal of K: it makes singular weights definite, and moves a prox by as much.
-RIDGE = 1e-13
+RIDGE = NOISE
 # A quadratic term this far below another is lost in its rounding.
-FAINT = 1e-17
-# Singular weights blur the dual's maximiser. Further solves, tied this firmly to it, sharpen it.
-ANCHORS = 0.0, 1e-4, 1e-4, 1e-6, 1e-4
+LOST = 1e-17
+# Singular weights leave the dual's maximiser inexact. Proximal-point steps of these weights mend it.
+PROXIMAL_WEIGHTS = 0.0, 1e-4, 1e-4, 1e-6, 1e-4
+# A ratio is clipped to this, and its inverse, before its logarithm is taken.
+LARGEST_RATIO = 1e300
 
 
-class WeightedColumns(ColumnNorm):
+class WeightedColumns(ColumnNorm, ABC):
     """The root f of a penalty with weights K.
 
     Only the columns `_live` are penalised. Multiplied by `_roots`, they are *in units*: there the
@@ -38,7 +45,7 @@ class WeightedColumns(ColumnNorm):
         self._live, self._roots, self._unit = unit_diagonal(self.K)
 
     @abstractmethod
-    def _pull(self, y: Array) -> Array:
+    def _subgradient(self, y: Array) -> Array:
         """A subgradient of half the penalty, in units."""
 
     @abstractmethod
@@ -65,29 +72,30 @@ class WeightedColumns(ColumnNorm):
                 + remedy
             )
 
-    def _is_definite(self, shape: Shape) -> bool:
-        return self._live.size == len(self.K)
+    def traits(self, shape: Shape) -> Traits:
+        definite = self._live.size == len(self.K)
+        return Traits(finite=True, definite=definite, fast_prox=self._is_direct())
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         y, u = x[:, self._live] * self._roots, np.zeros_like(x)
         if not (scale := inf_norm(y)):
             return Bounds.exact(0.0, u)
-        pull = self._pull(y / scale)
-        value = math.sqrt(np.vdot(pull, y / scale))
-        u[:, self._live] = pull * (self._roots / value)
+        subgradient = self._subgradient(y / scale)
+        value = math.sqrt(np.vdot(subgradient, y / scale))
+        u[:, self._live] = subgradient * (self._roots / value)
         return Bounds.exact(value * scale, u)
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         free = u * (self.K.diagonal() == 0)
-        if inf_norm(free) > 1e-12 * inf_norm(u):
+        if inf_norm(free) > NEGLIGIBLE * inf_norm(u):
             return Bounds(math.inf, math.inf, free)
         if not self._is_direct():
-            return super()._dual_bounds(u - free, budget, tol)
+            return super().compute_dual_bounds(u - free, budget, tol)
         B = u[:, self._live] / self._roots
         scale = inf_norm(B)
         B, W, best = B / scale, np.zeros_like(B), Bounds(0.0, math.inf, np.zeros_like(u))
-        for anchor in ANCHORS:
-            W, U = self._dual_pair(self._definite + anchor * np.eye(len(B.T)), B + anchor * W)
+        for weight in PROXIMAL_WEIGHTS:
+            W, U = self._dual_pair(self._definite + weight * np.eye(len(B.T)), B + weight * W)
             length, x = self._length(W), np.zeros_like(u)
             x[:, self._live] = W / length / self._roots
             # In units the dual norm is at most the Frobenius norm, which prices what U leaves of B.
@@ -97,28 +105,27 @@ class WeightedColumns(ColumnNorm):
                 break
         return Bounds(min(best.lower, best.upper), best.upper, best.lower_witness)
 
-    def _prox_squared(self, v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         if not self._is_direct():
-            return super()._prox_squared(v, t)
-        return _Shrinkage(self, v).point(1 / (2 * t))
+            return super().compute_prox(v, t, budget)
+        return _Shrinkage(self, v).where(lambda mu, length: t / length, budget)
 
-    def _prox(self, v: Array, t: float) -> Array:
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         if not self._is_direct():
-            return super()._prox(v, t)
-        return _Shrinkage(self, v).where(lambda mu, length: t / length)
-
-    def _project(self, v: Array, radius: float) -> Array:
-        if not self._is_direct():
-            return super()._project(v, radius)
-        family = _Shrinkage(self, v)
-        if self._bounds(v, Budget(), 0.0).upper <= radius:
+            return super().compute_composed_prox(v, penalty, budget)
+        family, radius = _Shrinkage(self, v), penalty.radius
+        if penalty.quadratic:
+            return family.point(0.5 / penalty.quadratic)
+        if self.compute_bounds(v, budget, 0.0).upper <= radius:
             return v.copy()
-        return family.where(lambda mu, length: mu * length / radius) if radius else family.point(0)
+        if not radius:
+            return family.point(0)
+        return family.where(lambda mu, length: mu * length / radius, budget)
 
     def _length(self, y: Array) -> float:
         """f(y), in units, for a y that is not zero."""
         scale = inf_norm(y)
-        return scale * math.sqrt(np.vdot(y / scale, self._pull(y / scale)))
+        return scale * math.sqrt(np.vdot(y / scale, self._subgradient(y / scale)))
 
     @cached_property
     def _definite(self) -> Array:
@@ -128,11 +135,6 @@ class WeightedColumns(ColumnNorm):
     def _to_units(self, n: int) -> sp.csr_array:
         """The matrix that takes vec(X) to its penalised columns, in units."""
         return each_row(n, selection(self._live, len(self.K), self._roots))
-
-    @staticmethod
-    def _nothing(size: int) -> Form:
-        """The form for K = 0."""
-        return Form.of((1, size), [[1.0]], np.ones(1), Cones.linear(NONNEG, 1))
 
 
 class _Shrinkage:
@@ -145,8 +147,8 @@ class _Shrinkage:
         self.norm, self.v = norm, v
         self.target = v[:, norm._live] / norm._roots
         self.last = np.zeros_like(self.target)
-        self.least = FAINT * norm._roots.min(initial=math.inf) ** 2
-        self.most = norm._roots.max(initial=0) ** 2 / FAINT
+        self.least = LOST * norm._roots.min(initial=math.inf) ** 2
+        self.most = norm._roots.max(initial=0) ** 2 / LOST
 
     def solve(self, mu: float) -> Array:
         """w, in units."""
@@ -161,10 +163,8 @@ class _Shrinkage:
             x[:, self.norm._live] = self.solve(mu) * (mu / self.norm._roots) + 0.0 if mu else 0
         return x
 
-    def where(self, ratio: Callable[[float, float], float]) -> Array:
+    def where(self, ratio: Callable[[float, float], float], budget: Budget) -> Array:
         """The point at which ratio(μ, f(w)), which rises with μ, is 1."""
-        from scipy.optimize import brentq
-
         if not self.target.any():
             return self.v.copy()
         unit = float(np.median(self.norm._roots)) ** 2
@@ -173,15 +173,15 @@ class _Shrinkage:
         def at(power: float) -> float:
             mu = unit * math.exp(power)
             length = self.norm._length(self.solve(mu))
-            excess = math.log(np.clip(ratio(mu, length), 1e-300, 1e300))
+            excess = math.log(np.clip(ratio(mu, length), 1 / LARGEST_RATIO, LARGEST_RATIO))
             return excess if abs(excess) > RIDGE else 0.0
 
         # Double the power until the sign changes. Past the ends, x is 0 or v to rounding.
         above = at(0.0) >= 0
         end = math.log((self.least if above else self.most) / unit)
-        near, far = 0.0, math.copysign(2, end)
-        while (at(far) >= 0) == above:
-            if far == end:
-                return self.point(0.0 if above else math.inf)
-            near, far = far, math.copysign(min(abs(2 * far), abs(end)), end)
-        return self.point(unit * math.exp(brentq(at, near, far, xtol=1e-13, maxiter=500)))
+        doublings = takewhile(lambda power: power < abs(end), (2.0**i for i in count(1)))
+        trials = [0.0, *(math.copysign(power, end) for power in doublings), end]
+        root = first_root(at, trials, budget, xtol=NOISE)
+        if root is None:
+            return self.point(0.0 if above else math.inf)
+        return self.point(unit * math.exp(root))

@@ -7,29 +7,34 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.tolerances import NEGLIGIBLE
 from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import Cones
 from cvxnorms.conic.form import Form, psd_rows
-from cvxnorms.norms.columns import forms, frames
-from cvxnorms.results import NEGLIGIBLE, Bounds, Decomposition
+from cvxnorms.norms.columns import frames, gram_forms
+from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
 
 # Pricing holds n³ numbers for each subset of a batch.
 BATCH_ENTRIES = 2**19
+# A block whose price has a wider gap than this is priced again, by a conic solve.
+PRICE_GAP = 1e-11
+# Past this many columns, pricing them all as one block costs more than its bound saves.
+MOST_COLUMNS = 200
 
 
 class Subsets(Blocks):
     """A block lists n columns. Its latent variables are its piece, by rows, then its costs."""
 
     count: int
-    accuracy = 1e-10  # a block's value takes an iterative method
+    accuracy = 10 * PRICE_GAP  # a block's value takes an iterative method
 
     def __init__(self, shape: Shape, square_dual: Callable[[Array, Budget], Bounds]) -> None:
         self.n, self.p = n, p = shape
-        self.count, self.square_dual = math.comb(p, n), square_dual
+        super().__init__(shape, math.comb(p, n), width=n)
+        self.square_dual = square_dual
         self.limit = most_blocks(side=2 * n)
-        self.none = np.empty((0, n), dtype=np.intp)
 
     def every(self) -> Chosen:
         return np.array(list(itertools.combinations(range(self.p), self.n)), dtype=np.intp)
@@ -39,7 +44,7 @@ class Subsets(Blocks):
         rows, cost, cones = self._block()
         targets = np.full((count, cost.size), -1)
         targets[:, : n * n] = (np.arange(n)[:, None] * p + chosen[:, None]).reshape(count, n * n)
-        total, pieces = selection(targets.ravel(), n * p).T, forms.each_row(count, rows)
+        total, pieces = selection(targets.ravel(), n * p).T, gram_forms.each_row(count, rows)
         cones = cones.take(np.tile(np.arange(cones.sizes.size), count))
         return Form.of_pieces(sp.eye_array(n * p), total, pieces, np.tile(cost, count), cones)
 
@@ -47,8 +52,8 @@ class Subsets(Blocks):
         """‖z_1 ± z_2‖ ≤ t at the cost t, or [[diag(w), Zᵀ], [Z, tI]] ⪰ 0 at the cost (t + Σw)/2."""
         n, own = self.n, np.arange(self.n)
         if n == 2:
-            X, W, cones = forms.sum_and_difference(2, 2)
-            return sp.hstack([X, W], "csr"), np.eye(5)[4], cones
+            pair = gram_forms.sum_and_difference(2, 2)
+            return sp.hstack([pair.X, pair.W], "csr"), np.eye(5)[4], pair.cones
         index = np.full((1, 2 * n, 2 * n), -1)
         index[0, :n, n:] = own * n + own[:, None]
         index[0, own, own], index[0, n + own, n + own] = n * n + own, n * n + n
@@ -128,7 +133,7 @@ class Subsets(Blocks):
         pieces = u[:, blocks[able]].transpose(1, 0, 2)
         lower[able], upper[able], _ = frames.price(pieces, threshold, count)
         level = max(threshold, np.sort(lower)[-min(count, len(lower))])
-        for i in np.flatnonzero(upper > np.maximum(level, lower * (1 + 1e-11))):
+        for i in np.flatnonzero(upper > np.maximum(level, lower * (1 + PRICE_GAP))):
             if not budget.exhausted():
                 found = self.square_dual(u[:, blocks[i]], budget)
                 lower[i], upper[i] = max(lower[i], found.lower), min(upper[i], found.upper)
@@ -139,4 +144,4 @@ class Subsets(Blocks):
     def _ceiling(self, u: Array) -> float:
         """A bound on every block: the n longest columns, or all columns as if they could be one."""
         longest = math.sqrt(np.sort(np.sum(u**2, axis=0))[-self.n :].sum())
-        return min(longest, float(frames.price(u[None]).upper[0])) if self.p <= 200 else longest
+        return min(longest, float(frames.price(u[None]).upper[0])) if self.p <= MOST_COLUMNS else longest

@@ -7,6 +7,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
@@ -14,12 +17,12 @@ from cvxnorms.cones import PSD
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
-from cvxnorms.norms.factors.base import FactorNorm
+from cvxnorms.norms.factors.sparsity import FactorNorm
 from cvxnorms.norms.factors.relaxations import RELAXATIONS
 from cvxnorms.norms.factors.submatrices import Rectangles
-from cvxnorms.norms.groups import sorting
+from cvxnorms.norms.groups import k_support_operators
 from cvxnorms.norms.groups.k_support import ColumnKSupport
-from cvxnorms.norms.steps import Spectrum
+from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
 
 
@@ -57,7 +60,7 @@ def kq_trace_norm(Z: Any, k: int, q: int, relaxation: str | None = None) -> cp.E
 class KQTraceNorm(FactorNorm):
     """The norm of `kq_trace_norm`, as an object. `decompose` gives the sparse SVD."""
 
-    _name = "kq_trace_norm"
+    atom_name = "kq_trace_norm"
 
     def __repr__(self) -> str:
         return f"KQTraceNorm({self.k}, {self.q})"
@@ -86,53 +89,56 @@ class KQTraceNorm(FactorNorm):
             return self._lines.conic_form(self._turned(x))
         return Rectangles(x.shape, self.k, self.q).full_form()
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return self._lines._cones(shape) if self._lines else frozenset({PSD})
+    def traits(self, shape: Shape) -> Traits:
+        if self._lines:
+            return self._lines.traits(shape)
+        fast = self._is_trace_norm(shape)
+        return Traits(finite=True, definite=True, fast_prox=fast, cones=frozenset({PSD}))
 
-    def _blocks(self, shape: Shape) -> Rectangles | None:
+    def make_blocks(self, shape: Shape) -> Rectangles | None:
         return None if self._lines else Rectangles(shape, self.k, self.q)
 
-    def _steps_through_prox(self, shape: Shape) -> bool:
-        return self._lines is not None or self._is_trace_norm(shape)
-
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         if self._lines:
-            bounds = self._lines._bounds(self._turned(x), budget, tol)
+            bounds = self._lines.compute_bounds(self._turned(x), budget, tol)
             return replace(bounds, lower_witness=self._turned(bounds.lower_witness))
         if self._is_trace_norm(x.shape):
             left, values, right = np.linalg.svd(x, full_matrices=False)
             return Bounds.exact(values.sum(), left @ right)
-        bounds = super()._bounds(x, budget, tol)
+        bounds = super().compute_bounds(x, budget, tol)
         return (
             bounds
             if bounds.gap <= tol
             else bounds & Rectangles(x.shape, self.k, self.q).crude_bounds(x)
         )
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         if self._lines:
-            bounds = self._lines._dual_bounds(self._turned(u), budget, tol)
+            bounds = self._lines.compute_dual_bounds(self._turned(u), budget, tol)
             return replace(bounds, lower_witness=self._turned(bounds.lower_witness))
-        return super()._dual_bounds(u, budget, tol)
+        return super().compute_dual_bounds(u, budget, tol)
 
-    def _spectrum(self, v: Array) -> Spectrum | None:
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         if self._lines:
-            return self._lines._spectrum(self._turned(v))
-        return Spectrum(np.linalg.svdvals(v)) if self._is_trace_norm(v.shape) else None
+            return self._turned(self._lines.compute_composed_prox(self._turned(v), penalty, budget))
+        if self._is_trace_norm(v.shape):
+            step = shrinkage_step(np.linalg.svdvals(v), None, penalty)
+            return self.compute_prox(v, step, budget) if step else v.copy()
+        return super().compute_composed_prox(v, penalty, budget)
 
-    def _prox(self, v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         if self._lines:
-            return self._turned(self._lines._prox(self._turned(v), t))
+            return self._turned(self._lines.compute_prox(self._turned(v), t, budget))
         if self._is_trace_norm(v.shape):
             left, values, right = np.linalg.svd(v, full_matrices=False)
-            rank = np.count_nonzero(values > t * (1 + 1e-14))
+            rank = np.count_nonzero(values > t * (1 + SUM_ROUNDING))
             return left[:, :rank] * (values[:rank] - t) @ right[:rank]
-        return super()._prox(v, t)
+        return super().compute_prox(v, t, budget)
 
-    def _decompose(self, x: Array) -> Decomposition:
+    def compute_decomposition(self, x: Array) -> Decomposition:
         if self._lines:
             columns = self._turned(x).T
-            parts = [sorting.split(column, self._lines.k) for column in columns]
+            parts = [k_support_operators.split(column, self._lines.k) for column in columns]
             weights = [part[0] for part in parts]
             dense = np.vstack([part[1].toarray() for part in parts]).T
             owner = np.repeat(np.arange(len(columns)), list(map(len, weights)))
@@ -142,4 +148,4 @@ class KQTraceNorm(FactorNorm):
         if self._is_trace_norm(x.shape):
             left, values, right = np.linalg.svd(x, full_matrices=False)
             return Decomposition.of_factors(values, left, right.T)
-        return super()._decompose(x)
+        return super().compute_decomposition(x)

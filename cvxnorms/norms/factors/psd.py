@@ -4,12 +4,13 @@ from typing import Any
 
 import cvxpy as cp
 
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Shape
 from cvxnorms.cones import PSD
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
-from cvxnorms.norms.factors.base import SymmetricFactorNorm
+from cvxnorms.norms.factors.sparsity import SymmetricFactorNorm
 from cvxnorms.norms.factors.relaxations import PSDRelaxation
 from cvxnorms.norms.factors.submatrices import Principals
 
@@ -51,7 +52,7 @@ def sparse_psd_trace(Z: Any, k: int, relaxation: str | None = None) -> cp.Expres
 class SparsePSDTrace(SymmetricFactorNorm):
     """The gauge of `sparse_psd_trace`, as an object. `decompose` gives the sparse components."""
 
-    _name = "sparse_psd_trace"
+    atom_name = "sparse_psd_trace"
 
     def __repr__(self) -> str:
         return f"SparsePSDTrace({self.k})"
@@ -61,11 +62,8 @@ class SparsePSDTrace(SymmetricFactorNorm):
         as_choice(kind, "relaxation", ("sdp",))
         return PSDRelaxation(self.k)
 
-    def conic_form(self, x: cp.Expression) -> Form:
-        return self._blocks(x.shape).full_form()
+    def traits(self, shape: Shape) -> Traits:
+        return Traits(definite=True, cones=frozenset({PSD}))
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({PSD})
-
-    def _blocks(self, shape: Shape) -> Principals:
+    def make_blocks(self, shape: Shape) -> Principals:
         return Principals(shape, self.k)

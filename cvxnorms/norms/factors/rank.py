@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.tolerances import NOISE
+from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.inputs import as_array
 from cvxnorms.norms.factors.kq import KQTraceNorm
 from cvxnorms.results import Atoms, Bounds, Decomposition
 
-# An entry has cancelled when it is below this share of the terms that were subtracted from it.
-CANCELLED = 1e-13
 # For the sake of sparsity, elimination may take a term this many times larger than the matrix.
 GROWTH = 100
+# The dense factors of a witness may take 160 MB.
 MAX_FACTOR_ENTRIES = 20_000_000
 # The columns of these two, multiplied in pairs, sum to ones(3, 3) with two non-zeros in each.
 THREE_LEFT = np.array([[2, 0, -1], [1, 0.5, 0], [0, 1, 1]])
@@ -75,14 +76,13 @@ def kq_rank_bounds(Z: Any, k: int, q: int) -> Bounds:
     norm = KQTraceNorm(k, q)
     norm.check_shape(Z.shape)
     k, q = norm.k, norm.q
-    terms, ranks, counts = [], [], []
+    terms, ranks = [], []
     for rows, columns in _components(Z):
         r, block, c = _balanced(Z[np.ix_(rows, columns)])
         ranks.append(int(np.linalg.matrix_rank(block)))
-        counts.append(int(np.count_nonzero(block)))
         for i, a, j, b in _fewest_terms(block, ranks[-1], k, q):
             terms.append(Term(rows[i], r[i] * a, columns[j], c[j] * b))
-    lower = max(sum(ranks), _line_bound(Z, k, q), _split_bound(ranks, counts, k, q))
+    lower = max(sum(ranks), _line_bound(Z, k, q))
     # The two tests of rank may differ within rounding.
     return Bounds(min(lower, len(terms)), len(terms), None, _decomposition(terms, *Z.shape))
 
@@ -100,8 +100,8 @@ def _components(Z: Array) -> Iterator[tuple[Indices, Indices]]:
 
 def _balanced(Z: Array) -> tuple[Array, Array, Array]:
     """Z as diag(r)·B·diag(c) without rounding, where each row and column of B peaks near 1."""
-    r = np.ldexp(0.5, np.frexp(np.abs(Z).max(axis=1))[1])
-    c = np.ldexp(0.5, np.frexp(np.abs(Z / r[:, None]).max(axis=0))[1])
+    r = binary_scale(np.abs(Z).max(axis=1))
+    c = binary_scale(np.abs(Z / r[:, None]).max(axis=0))
     return r, Z / r[:, None] / c, c
 
 
@@ -110,15 +110,6 @@ def _line_bound(Z: Array, k: int, q: int) -> int:
     by_rows = _parts(_parts(np.count_nonzero(Z, axis=1), q).sum(), k)
     by_columns = _parts(_parts(np.count_nonzero(Z, axis=0), k).sum(), q)
     return int(max(by_rows, by_columns))
-
-
-def _split_bound(ranks: list[int], counts: list[int], k: int, q: int) -> int:
-    """Take some blocks by their rank, and the others by their count of non-zeros.
-
-    A term that serves the first kind can cover only (k − 1)(q − 1) entries of the second.
-    """
-    covered = np.maximum(np.multiply(ranks, k + q - 1), counts)
-    return int(_parts(covered.sum(), k * q))
 
 
 def _parts(size: Any, most: int) -> Any:
@@ -140,22 +131,9 @@ def _fewest_terms(Z: Array, rank: int, k: int, q: int) -> list[Term]:
     best = min(rows, columns, key=cost)
     if cost(best) > enough:
         best = min(best, _eliminate(Z), key=cost)
-    if cost(best) > enough:
+    if cost(best) > enough and len(Z) <= k and len(Z.T) <= q:  # elimination missed the rank
         left, values, right = np.linalg.svd(Z, full_matrices=False)
-        left, right = left[:, :rank] * values[:rank], right[:rank]
-        # A zero in a singular vector may hide a tiny entry of Z, and so must not save a term.
-        if (len(Z) <= k and len(Z.T) <= q) or (left.all() and right.all()):
-            best = min(best, list(map(Term.of, left.T, right)), key=cost)
-    if cost(best) > enough:
-        tiles = np.pad(Z, [(0, -len(Z) % k), (0, -len(Z.T) % q)])
-        tiles = tiles.reshape(-1, k, _parts(len(Z.T), q), q).swapaxes(1, 2)
-        if np.linalg.matrix_rank(tiles).sum() < cost(best):
-            tiled = [
-                term._replace(rows=term.rows + i * k, columns=term.columns + j * q)
-                for i, j in np.argwhere(tiles.any(axis=(2, 3)))
-                for term in _eliminate(tiles[i, j])
-            ]
-            best = min(best, tiled, key=cost)
+        best = list(map(Term.of, (left * values).T[:rank], right[:rank]))
     return [piece for term in best for piece in _cut(term, k, q)]
 
 
@@ -175,7 +153,7 @@ def _eliminate(Z: Array) -> list[Term]:
         piece = np.outer(rest[:, j] / rest[i, j], rest[i])
         rest -= piece
         subtracted += np.abs(piece)
-        rest[np.abs(rest) <= CANCELLED * subtracted] = 0
+        rest[np.abs(rest) <= NOISE * subtracted] = 0
     return terms
 
 

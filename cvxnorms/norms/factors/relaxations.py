@@ -9,12 +9,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, PSD, SOC
-from cvxnorms.norms.factors.base import FactorNorm, SymmetricFactorNorm
-from cvxnorms.norms.groups.k_support import below_product
+from cvxnorms.norms.factors.sparsity import FactorNorm, SymmetricFactorNorm
+from cvxnorms.norms.forms import below_product
 from cvxnorms.results import Bounds
 
 
@@ -28,15 +29,16 @@ class _Relaxation(FactorNorm):
 class L1TraceRelaxation(_Relaxation):
     """max(‖Z‖₁/√(kq), ‖Z‖_*), the tightest mixture of the ℓ1 and trace norms."""
 
-    kind, _name = "l1_trace", "kq_l1_trace"
+    kind, atom_name = "l1_trace", "kq_l1_trace"
 
     def conic_form(self, x: cp.Expression) -> Model:
         return cp.maximum(cp.sum(cp.abs(x)) / math.sqrt(self.k * self.q), cp.normNuc(x)), []
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG, PSD})
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG, PSD})
+        return Traits(finite=True, definite=True, cones=cones)
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         left, values, right = np.linalg.svd(x, full_matrices=False)
         signs = np.sign(x) / math.sqrt(self.k * self.q)
         l1, trace = float(np.vdot(signs, x)), float(values.sum())
@@ -49,7 +51,7 @@ class SOCPRelaxation(_Relaxation):
     On an atom, a and b are the squares of its two factors. It is exact on matrices of rank one.
     """
 
-    kind, _name = "socp", "kq_socp"
+    kind, atom_name = "socp", "kq_socp"
     monotone = True
 
     def conic_form(self, x: cp.Expression) -> Model:
@@ -58,8 +60,9 @@ class SOCPRelaxation(_Relaxation):
         (P, rows), (Q, columns) = _spread(a, n, self.q), _spread(b, m, self.k)
         return (cp.sum(a) + cp.sum(b)) / 2, [below_product(x, P, Q.T), *rows, *columns]
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG, SOC})
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG, SOC})
+        return Traits(finite=True, definite=True, cones=cones)
 
 
 class SDPRelaxation(_Relaxation):
@@ -68,7 +71,7 @@ class SDPRelaxation(_Relaxation):
     It is at least the other two relaxations, and exact at full size.
     """
 
-    kind, _name = "sdp", "kq_sdp"
+    kind, atom_name = "sdp", "kq_sdp"
 
     def conic_form(self, x: cp.Expression) -> Model:
         (m, n), k, q = x.shape, self.k, self.q
@@ -89,14 +92,15 @@ class SDPRelaxation(_Relaxation):
                     constraints += [*lifted, link]
         return (cp.sum(a) + cp.sum(b)) / 2, constraints
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG, SOC} if 1 in (self.k, self.q) else {NONNEG, SOC, PSD})
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG, SOC} if 1 in (self.k, self.q) else {NONNEG, SOC, PSD})
+        return Traits(finite=True, definite=True, cones=cones)
 
 
 class PSDRelaxation(SymmetricFactorNorm):
     """tr Z on the PSD matrices that `_lift` allows. It is exact for k ≤ 2 and at full size."""
 
-    _name = "sparse_psd_sdp"
+    atom_name = "sparse_psd_sdp"
 
     def __repr__(self) -> str:
         return f"SparsePSDTrace({self.k}).relaxed('sdp')"
@@ -110,8 +114,9 @@ class PSDRelaxation(SymmetricFactorNorm):
         lifted = _lift(A, self.k)[1] if self.k < p else []
         return cp.trace(A), [x == A, A >> 0, *lifted]
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC, PSD})
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC, PSD})
+        return Traits(definite=True, cones=cones)
 
 
 RELAXATIONS = {r.kind: r for r in (L1TraceRelaxation, SOCPRelaxation, SDPRelaxation)}

@@ -4,19 +4,21 @@ import math
 
 import numpy as np
 
+from cvxnorms.tolerances import ESTIMATE_GAP
+from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.conic.candidate import OPTIMAL
 from cvxnorms.inputs import as_count
-from cvxnorms.norms.base import ESTIMATE_GAP, Norm
+from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
-from cvxnorms.solving.operators import EDGE, conic_bounds, nearest
+from cvxnorms.solving.operators import EDGE, conic_bounds, nearest_in_domain
+
+# The shares of its allowance below which an entry is tried as a solver's noise.
+NOISE_SHARES = 0.1, 0.001
 
 
 class FactorNorm(Norm):
     """A norm whose atoms abᵀ have at most k non-zeros in a and q in b."""
-
-    _between_l2_and_l1 = True
 
     def __init__(self, k: int, q: int) -> None:
         self.k, self.q = as_count(k, "k"), as_count(q, "q")
@@ -34,11 +36,8 @@ class FactorNorm(Norm):
                     f"{name} must be at most the number of {side} of Z, {size}, got {level}."
                 )
 
-    def _is_finite(self, shape: Shape) -> bool:
-        return True
-
-    def _is_definite(self, shape: Shape) -> bool:
-        return True
+    def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
+        return super().compute_estimate(without_noise(x), allowance, budget)
 
 
 class SymmetricFactorNorm(Norm):
@@ -53,31 +52,25 @@ class SymmetricFactorNorm(Norm):
         if self.k > shape[0]:
             raise ValueError(f"k must be at most the side of Z, {shape[0]}, got {self.k}.")
 
-    def _is_definite(self, shape: Shape) -> bool:
-        return True
-
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
-        bounds, trace = super()._bounds(x, budget, tol), float(np.trace(x))
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        bounds, trace = super().compute_bounds(x, budget, tol), float(np.trace(x))
         if bounds.gap <= tol or trace <= 0:
             return bounds
         # On the edge of the domain the value is ill posed for a solver, but the distance is not.
-        near, identity = nearest(self, x, budget), np.eye(len(x))
-        if near.status != OPTIMAL or inf_norm(near.primal_duals[0].x - x) > EDGE * inf_norm(x):
-            return bounds & Bounds(trace, math.inf, identity)
-        *_, latent, chosen = near.primal_duals[0]
-        blocks = self._blocks(x.shape)
-        terms = blocks.decompose(x, np.asarray(chosen), latent) if blocks else latent
-        return Bounds(trace, trace, identity, terms)
+        near, identity = nearest_in_domain(self, x, budget), np.eye(len(x))
+        if near and near.proved and inf_norm(near.normal) <= EDGE * inf_norm(x):
+            return Bounds(trace, trace, identity, near.witness)
+        return bounds & Bounds(trace, math.inf, identity)
 
-    def _forgiving_bounds(self, x: Array, budget: Budget, slack: float) -> Bounds:
+    def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
         trace = max(float(np.trace(x)), 0.0)
-        quick = (self._is_nearly_inside(x, budget, slack, noise) for noise in (0.1, 0.001))
-        if slack == math.inf or any(quick):
+        quick = (self._is_nearly_inside(x, budget, allowance, noise) for noise in NOISE_SHARES)
+        if allowance == math.inf or any(quick):
             return Bounds(trace, trace)
-        found = nearest(self, x, budget, rough=True)
-        if self._forgiven(x, found, slack) is not None:
+        near = nearest_in_domain(self, x, budget, polished=False)
+        if near and near.distance <= allowance:
             return Bounds(trace, trace)
-        return Bounds(math.inf if found.status == OPTIMAL else trace, math.inf)
+        return Bounds(math.inf if near and near.proved else trace, math.inf)
 
     def _is_nearly_inside(self, x: Array, budget: Budget, allowed: float, noise: float) -> bool:
         """A quick test: clear the solver's noise, and step inwards along the identity."""

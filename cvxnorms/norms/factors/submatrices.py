@@ -13,16 +13,17 @@ from cvxnorms.conic.form import Form
 from cvxnorms.norms.factors import search
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
+from cvxnorms.tolerances import NOISE
 
 
 class _Submatrices(Blocks):
     ways_forward = f"{Blocks.ways_forward}, or a lower bound such as relaxation='sdp'"
 
     def __init__(self, shape: Shape, side: int, count: int) -> None:
-        self.shape, self.side, self.count = shape, side, count
+        super().__init__(shape, count, width=side)
+        self.side = side
         self.stored = side * (side + 1) // 2
         self.limit = most_blocks(side)
-        self.none = np.empty((0, side), dtype=np.intp)
 
     def _form(self, link: sp.csr_array, targets: Indices, where: Indices, price: float) -> Form:
         """Entry where[j] of block i adds to equation targets[i, j]; a trace costs `price`."""
@@ -120,7 +121,7 @@ class Principals(_Submatrices):
         symmetric = (u + u.T) / 2
         found = search.largest_principal(symmetric, self.side, budget)
         # An eigenvalue within rounding of 0 has no digits to certify.
-        rounding = 1e-13 * np.abs(u).max()
+        rounding = NOISE * np.abs(u).max()
         if found.upper <= rounding:
             return Bounds.exact(0.0, np.zeros_like(u))
         where = np.ix_(found.blocks[0], found.blocks[0])

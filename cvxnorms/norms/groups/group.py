@@ -8,18 +8,26 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
+from cvxnorms.norms.forms import zero_form
+from cvxnorms.norms.groups.latent import GroupBlocks
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_choice
-from cvxnorms.norms.groups.base import WeightedGroups, entries, with_heads
+from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
-from cvxnorms.norms.steps import Spectrum
-from cvxnorms.norms.sums import ROUNDING
-from cvxnorms.results import Bounds
-from cvxnorms.solving.operators import conic_bounds, conic_prox
+from cvxnorms.norms.step_size import shrinkage_step
+from cvxnorms.results import Bounds, Decomposition
+from cvxnorms.solving.operators import Penalty, conic_bounds, conic_prox
+
+# A longer step zeroes every group too, and its square would overflow.
+LONGEST_STEP = 1e100
+# Weights further apart than this leave a conic solve few digits in the lightest groups.
+WIDE_SPREAD = 100
 
 
 def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Expression:
@@ -56,7 +64,7 @@ def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Exp
 class GroupNorm(WeightedGroups):
     """The norm of `group_norm`, as an object. On partitions and trees its prox is exact."""
 
-    _name = "group_norm"
+    atom_name = "group_norm"
 
     def __init__(self, groups: Any, weights: Any = None, p: float = 2) -> None:
         super().__init__(groups, weights)
@@ -71,13 +79,27 @@ class GroupNorm(WeightedGroups):
         live = self.weights > 0
         return _lengths_form(self.groups.take(live), x.shape, self.p, self.weights[live])
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({SOC if self.p == 2 else NONNEG})
+    def traits(self, shape: Shape) -> Traits:
+        traits = super().traits(shape)
+        return traits._replace(
+            definite=not len(self.groups.take(self.weights > 0).uncovered(shape[0])),
+            fast_prox=self._levels is not None,
+            cones=frozenset({SOC if self.p == 2 else NONNEG}),
+        )
 
-    def _is_definite(self, shape: Shape) -> bool:
-        return not len(self.groups.take(self.weights > 0).uncovered(shape[0]))
+    def make_blocks(self, shape: Shape) -> GroupBlocks | None:
+        """On disjoint groups it is the latent norm."""
+        if self.p == 2 and self.groups.disjoint and self.weights.any():
+            return GroupBlocks(self.groups, self.weights, shape)
+        return None
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_decomposition(self, x: Array) -> Decomposition:
+        if self.p != 2 or not self.groups.disjoint:
+            return super().compute_decomposition(x)
+        blocks = GroupBlocks(self.groups, self.weights, x.shape)
+        return blocks.terms(x, blocks.every(), x.ravel()[entries(blocks.groups, x.shape)[0]])
+
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         weights, lengths = self.weights, group_lengths(x, self.groups, self.p)
         flat, owner = entries(self.groups, x.shape)
         inside = x.ravel()[flat]
@@ -89,13 +111,13 @@ class GroupNorm(WeightedGroups):
         u = np.bincount(flat, shares, x.size).astype(float, copy=False)
         return Bounds.exact(float(weights @ lengths), u.reshape(x.shape))
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         live = self.weights > 0
         groups, weights = self.groups.take(live), self.weights[live]
         free = np.zeros_like(u)
         rows = groups.uncovered(len(u))
         free[rows] = u[rows]
-        if inf_norm(free) > 1e-12 * inf_norm(u):
+        if inf_norm(free) > NEGLIGIBLE * inf_norm(u):
             return Bounds(math.inf, math.inf, free)
         u = u - free
         if not groups.disjoint:
@@ -120,28 +142,29 @@ class GroupNorm(WeightedGroups):
     def _levels(self) -> list[Level] | None:
         return tree_levels(self.groups)
 
-    def _steps_through_prox(self, shape: Shape) -> bool:
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        weights = self.weights
+        if self.p == 2 and self.groups.disjoint:
+            live = weights > 0
+            step = shrinkage_step(group_lengths(v, self.groups, 2)[live], weights[live], penalty)
+            return self.compute_prox(v, step, budget) if step else v.copy()
         # Only the prox can cap the weights, which a wide spread of them calls for.
-        return self._levels is not None or inf_norm(self.weights) > 100 * self.weights.min()
+        if self._levels is not None or inf_norm(weights) > WIDE_SPREAD * weights.min():
+            return self.search_prox(v, penalty, budget)
+        return super().compute_composed_prox(v, penalty, budget)
 
-    def _spectrum(self, v: Array) -> Spectrum | None:
-        if self.p != 2 or not self.groups.disjoint:
-            return None
-        live = self.weights > 0
-        return Spectrum(group_lengths(v, self.groups, 2)[live], self.weights[live])
-
-    def _prox(self, v: Array, t: float) -> Array:
-        thresholds = self.weights * min(t, 1e100)
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
+        thresholds = self.weights * min(t, LONGEST_STEP)
         if self._levels is not None:
             return shrink(v, self._levels, thresholds, self.p)
         # A group is zero once its threshold reaches its dual length, so larger ones change nothing.
         enough = 2 * self._dual_lengths(v, self.groups)
         thresholds = np.minimum(thresholds, np.where(enough, enough, inf_norm(v)))
-        thresholds[thresholds < 1e-14 * inf_norm(v)] = 0
-        x = conic_prox(self._reweighted(thresholds), v, linear=1.0)
+        thresholds[thresholds < SUM_ROUNDING * inf_norm(v)] = 0
+        x = conic_prox(self.with_weights(thresholds), v, Penalty(linear=1.0), budget)
         # The same test on the entries still alive settles ties, which a solver only approaches.
         while True:
-            dead = self._dual_lengths(v * (x != 0), self.groups) <= thresholds * (1 + ROUNDING)
+            dead = self._dual_lengths(v * (x != 0), self.groups) <= thresholds * (1 + SUM_ROUNDING)
             rows = self.groups.take(dead).indices
             if not x[rows].any():
                 return x
@@ -157,7 +180,7 @@ def _lengths_form(
     """min Σ costs_g·t_g such that scales_g·‖x_g‖_p ≤ t_g."""
     count, size = len(groups), math.prod(shape)
     if not count:
-        return Form.of((1, size), [[1.0]], np.ones(1), Cones.linear(NONNEG, 1))
+        return zero_form(size)
     flat, owner = entries(groups, shape)
     X = selection(flat, size, 1.0 if scales is None else scales[owner])
     if p == math.inf:

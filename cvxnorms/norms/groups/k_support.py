@@ -6,14 +6,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.norms.forms import below_product
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, SOC
 from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
-from cvxnorms.norms.groups import sorting
-from cvxnorms.norms.steps import Spectrum
+from cvxnorms.norms.groups import k_support_operators as operators
+from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
 
 
@@ -66,42 +69,37 @@ class ColumnKSupport(Norm):
     def _table(self, shape: Shape) -> Shape:
         return shape
 
-    def _is_finite(self, shape: Shape) -> bool:
-        return True
+    def traits(self, shape: Shape) -> Traits:
+        cones = frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC})
+        return Traits(finite=True, definite=True, fast_prox=True, cones=cones)
 
-    def _is_definite(self, shape: Shape) -> bool:
-        return True
-
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC})
-
-    def _steps_through_prox(self, shape: Shape) -> bool:
-        return True
-
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
-        values, u = sorting.values(x.reshape(self._table(x.shape)), self.k)
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        values, u = operators.values(x.reshape(self._table(x.shape)), self.k)
         return Bounds.exact(values.sum(), u.reshape(x.shape))
 
-    def _dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
-        values, atoms = sorting.dual_values(u.reshape(self._table(u.shape)), self.k)
+    def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
+        values, atoms = operators.dual_values(u.reshape(self._table(u.shape)), self.k)
         atom = atoms * (np.arange(values.size) == values.argmax())
         return Bounds.exact(values.max(), atom.reshape(u.shape))
 
-    def _spectrum(self, v: Array) -> Spectrum | None:
-        return Spectrum(np.abs(v).ravel()) if self.k == 1 else None
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        if self.k > 1:
+            return self.search_prox(v, penalty, budget)
+        step = shrinkage_step(np.abs(v).ravel(), None, penalty)
+        return self.compute_prox(v, step, budget) if step else v.copy()
 
-    def _prox(self, v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         if self.k == 1:
             taken = np.minimum(v.ravel(), t)
             np.maximum(taken, -t, out=taken)
             return np.subtract(v.ravel(), taken, out=taken).reshape(v.shape)
-        return sorting.prox(v.reshape(self._table(v.shape)), t, self.k).reshape(v.shape)
+        return operators.prox(v.reshape(self._table(v.shape)), t, self.k).reshape(v.shape)
 
 
 class KSupportNorm(ColumnKSupport):
     """The norm of `k_support_norm`, as an object. All its operators are closed forms."""
 
-    _name = "k_support_norm"
+    atom_name = "k_support_norm"
 
     def __repr__(self) -> str:
         return f"KSupportNorm({self.k})"
@@ -119,15 +117,11 @@ class KSupportNorm(ColumnKSupport):
     def _table(self, shape: Shape) -> Shape:
         return math.prod(shape), 1
 
-    def _prox_squared(self, v: Array, t: float) -> Array:
-        return sorting.prox_squared(v.ravel(), t, self.k).reshape(v.shape)
+    def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
+        if penalty.quadratic:
+            return operators.prox_squared(v.ravel(), penalty.quadratic, self.k).reshape(v.shape)
+        return super().compute_composed_prox(v, penalty, budget)
 
-    def _decompose(self, x: Array) -> Decomposition:
-        weights, atoms = sorting.split(x.ravel(), self.k)
+    def compute_decomposition(self, x: Array) -> Decomposition:
+        weights, atoms = operators.split(x.ravel(), self.k)
         return Decomposition.of(weights, atoms, x.shape, axis=int(np.argmax(x.shape or (1,))))
-
-
-def below_product(x: cp.Expression, a: cp.Expression, b: cp.Expression) -> cp.Constraint:
-    """x² ≤ a·b with a, b ≥ 0, entry by entry."""
-    x, a, b = (cp.vec(part, order="F") for part in (x, a, b))
-    return cp.SOC(a + b, cp.vstack([a - b, 2 * x]))

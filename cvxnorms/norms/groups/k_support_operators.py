@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 from cvxnorms.arrays import Array
 from cvxnorms.errors import TooLargeError
-from cvxnorms.norms.sums import ROUNDING, binary_scale, running_sums
+from cvxnorms.norms.arithmetic import binary_scale, running_sums
 
+# About a gigabyte of sparse atoms.
 MAX_ATOM_ENTRIES = 10**8
 
 _EPS = np.finfo(float).eps
@@ -99,7 +101,7 @@ def split(x: Array, k: int) -> tuple[Array, sp.csr_array]:
     magnitudes, _ = _scaled_magnitudes(x)
     shares = magnitudes / np.maximum(magnitudes, _water_level(magnitudes, k) + _TINY)
     # On a grid the comb's arithmetic is exact, so that it never picks an entry twice.
-    grid = 8 * _EPS * binary_scale(1 + shares[shares < 1].sum())
+    grid = 2 * ROUNDING * binary_scale(1 + shares[shares < 1].sum())
     sure = shares > 1 - 4 * grid
     always, sometimes = np.flatnonzero(sure), np.flatnonzero(~sure & (shares > 0))
     teeth = round(shares[sometimes].sum())
@@ -123,11 +125,11 @@ def split(x: Array, k: int) -> tuple[Array, sp.csr_array]:
 
 
 def _distinct_cuts(points: Array, grid: Array) -> Array:
-    """0, the points and 1 in order, without the slivers that rounding makes of ties."""
+    """0, the points and 1 in order, without the tiny gaps that rounding makes of ties."""
     cuts = np.unique(np.r_[0.0, points, 1.0])
-    sliver = np.diff(cuts) <= grid
-    # A run of slivers is many tiny entries, whose shares add up: only its last one goes.
-    cuts = cuts[np.r_[True, ~sliver | np.r_[sliver[1:], False]]]
+    tiny = np.diff(cuts) <= grid
+    # A run of tiny gaps is many tiny entries, whose shares add up: only its last one goes.
+    cuts = cuts[np.r_[True, ~tiny | np.r_[tiny[1:], False]]]
     cuts[-1] = 1
     return cuts
 
@@ -155,7 +157,7 @@ def _shrink(
     knee, ratio = _find_knee(np.sort(magnitudes), k, share)
     floor = (ratio * knee)[..., None]
     x = np.minimum(magnitudes - floor, magnitudes * np.asarray(1 - ratio)[..., None])
-    x *= x > ROUNDING * magnitudes
+    x *= x > SUM_ROUNDING * magnitudes
     x *= scale[..., None]
     return np.copysign(x, v, out=x)
 
@@ -200,7 +202,7 @@ def _find_knee(rising: Array, k: int, share: Callable[..., tuple[Any, Any]]) -> 
     while True:
         ratio, slope = share(knee, count, rest)
         excess = floor - ratio * knee
-        moving = excess > 4 * _EPS * floor + _TINY
+        moving = excess > ROUNDING * floor + _TINY
         step = moving * excess / (count / below + slope)
         if not (step > _EPS * knee).any():
             return knee, ratio

@@ -8,16 +8,21 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxnorms.bridge.gauge import Traits
+from cvxnorms.tolerances import NEGLIGIBLE, VALUE_TOLERANCE
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
-from cvxnorms.norms.groups.base import WeightedGroups, entries, with_heads
+from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.norms.groups.shrinkage import group_lengths
 from cvxnorms.norms.groups.variational import prox_multipliers, value_multipliers
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
+
+# The multipliers are found this much closer than the gap asked for, which rounding then widens.
+MARGIN = 100
 
 
 def latent_group_norm(x: Any, groups: Any, weights: Any = None) -> cp.Expression:
@@ -52,7 +57,7 @@ def latent_group_norm(x: Any, groups: Any, weights: Any = None) -> cp.Expression
 class LatentGroupNorm(WeightedGroups):
     """The norm of `latent_group_norm`, as an object. Its prox is right to 1e-12."""
 
-    _name = "latent_group_norm"
+    atom_name = "latent_group_norm"
 
     def __repr__(self) -> str:
         return f"LatentGroupNorm({len(self.groups)} groups)"
@@ -68,65 +73,61 @@ class LatentGroupNorm(WeightedGroups):
                 "weight 0, or drop them from x."
             )
 
-    def conic_form(self, x: cp.Expression) -> Form:
-        return self._blocks(x.shape).full_form()
+    def traits(self, shape: Shape) -> Traits:
+        return super().traits(shape)._replace(definite=bool(self.weights.all()), fast_prox=True)
 
-    def _is_definite(self, shape: Shape) -> bool:
-        return bool(self.weights.all())
+    def make_blocks(self, shape: Shape) -> "GroupBlocks":
+        return GroupBlocks(self.groups, self.weights, shape)
 
-    def _blocks(self, shape: Shape) -> "Pieces":
-        return Pieces(self.groups, self.weights, shape)
-
-    def _steps_through_prox(self, shape: Shape) -> bool:
-        return True
-
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
-        pieces = self._blocks(x.shape)
-        lengths, unit = pieces.row_lengths(x)
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        blocks = self.make_blocks(x.shape)
+        lengths, unit = blocks.row_lengths(x)
         if not unit:
             return Bounds.exact(0.0, np.zeros_like(x))
-        mu = value_multipliers(lengths, pieces.incidence(), pieces.weights, tol / 100)
-        cover = pieces.cover(mu, x)
+        mu = value_multipliers(lengths, blocks.incidence(), blocks.weights, tol / MARGIN, budget)
+        cover = blocks.cover(mu, x)
         u = np.divide(x, cover, out=np.zeros_like(x), where=cover > 0)
-        upper = float(mu @ (pieces.weights**2 * (prices := pieces.values(u))))
+        upper = float(mu @ (blocks.weights**2 * (prices := blocks.values(u))))
         witness = u / prices.max()
         lower = min(float(np.vdot(witness, x)), upper)
-        if tol > 1e-8:  # an estimate needs no decomposition
+        if tol > VALUE_TOLERANCE:  # an estimate needs no decomposition
             return Bounds(lower, upper, witness)
         active = np.flatnonzero(mu)
-        flat, owner = entries(pieces.groups.take(active), x.shape)
+        flat, owner = entries(blocks.groups.take(active), x.shape)
         return Bounds(
-            lower, upper, witness, pieces.terms(x, active, u.ravel()[flat] * mu[active][owner])
+            lower, upper, witness, blocks.terms(x, active, u.ravel()[flat] * mu[active][owner])
         )
 
-    def _decompose(self, x: Array) -> Decomposition:
-        pieces = self._blocks(x.shape)
+    def compute_decomposition(self, x: Array) -> Decomposition:
+        blocks = self.make_blocks(x.shape)
         return (
-            super()._decompose(x)
-            if x[pieces.penalised].any()
-            else pieces.terms(x, pieces.none, np.zeros(0))
+            super().compute_decomposition(x)
+            if x[blocks.penalised].any()
+            else blocks.terms(x, blocks.none, np.zeros(0))
         )
 
-    def _prox(self, v: Array, t: float) -> Array:
-        pieces = self._blocks(v.shape)
-        lengths, unit = pieces.row_lengths(v)
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
+        blocks = self.make_blocks(v.shape)
+        lengths, unit = blocks.row_lengths(v)
         if not unit:
             return v.copy()
-        mu = prox_multipliers(lengths, pieces.incidence(), pieces.weights * (t / unit))
-        cover = pieces.cover(mu, v)
+        mu = prox_multipliers(lengths, blocks.incidence(), blocks.weights * (t / unit), budget)
+        cover = blocks.cover(mu, v)
         x = v * (cover / (1 + cover))
-        x[~pieces.penalised] = v[~pieces.penalised]
+        x[~blocks.penalised] = v[~blocks.penalised]
         return x
 
 
-class Pieces(ListedBlocks):
-    """One block to a group of positive weight. A feature in a group of weight 0 is free."""
+class GroupBlocks(ListedBlocks):
+    """One block to a weighted group. A feature in a group of weight 0, or none, is free."""
 
     def __init__(self, groups: Groups, weights: Array, shape: Shape) -> None:
         live = weights > 0
+        super().__init__(shape, int(live.sum()))
         self.groups = groups if live.all() else groups.take(live)
-        self.weights, self.shape, self.count = weights[live], shape, len(self.groups)
-        self.penalised = np.ones(shape[0], dtype=bool)
+        self.weights = weights[live]
+        self.penalised = np.zeros(shape[0], dtype=bool)
+        self.penalised[groups.indices] = True
         self.penalised[groups.indices[~live[groups.owner]]] = False
 
     def form(self, chosen: Chosen) -> Form:
@@ -145,7 +146,7 @@ class Pieces(ListedBlocks):
 
     def dual_bounds(self, u: Array, budget: Budget) -> Bounds:
         atom = np.zeros_like(u)
-        if inf_norm(u[~self.penalised]) > 1e-12 * inf_norm(u):
+        if inf_norm(u[~self.penalised]) > NEGLIGIBLE * inf_norm(u):
             atom[~self.penalised] = u[~self.penalised]
             return Bounds(math.inf, math.inf, atom)
         values = self.values(u)

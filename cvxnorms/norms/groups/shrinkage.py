@@ -10,11 +10,16 @@ from functools import cached_property
 
 import numpy as np
 
+from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.groups import Groups
-from cvxnorms.norms.sums import ROUNDING, running_sums
+from cvxnorms.norms.arithmetic import running_sums
 
 _TINY = 1e-170  # below any length whose square is not zero
+# Only a group this near its threshold is worth the exact test for a tie.
+NEAR_TIE = 1e-3
+# Measured: on many short rows a product with ones is faster than `vecdot`.
+SHORT_ROW, MANY_ROWS = 32, 128
 
 
 def group_lengths(x: Array, groups: Groups, p: float) -> Array:
@@ -124,9 +129,9 @@ def _break_ties(x: Array, v: Array, groups: Groups, steps: Array, p: float) -> A
     """Raise each step that misses zeroing its group only by the rounding of deeper levels."""
     dual = 2 if p == 2 else 1
     excess = group_lengths(x, groups, dual) - steps
-    if not ((excess > 0) & (excess < 1e-3 * steps)).any():
+    if not ((excess > 0) & (excess < NEAR_TIE * steps)).any():
         return steps
-    return np.where(excess <= ROUNDING * group_lengths(v, groups, dual), 2 * steps, steps)
+    return np.where(excess <= SUM_ROUNDING * group_lengths(v, groups, dual), 2 * steps, steps)
 
 
 def _as_table(x: Array, groups: Groups) -> Array | None:
@@ -140,7 +145,7 @@ def _row_lengths(table: Array) -> Array:
     """The length of each row, by the kernel that is fastest for the table's layout."""
     if not table.flags.c_contiguous:
         squares = np.einsum("ij,ij->i", table, table)
-    elif table.shape[1] < 32 and len(table) > 128:
+    elif table.shape[1] < SHORT_ROW and len(table) > MANY_ROWS:
         squares = (table * table).dot(np.ones(table.shape[1]))
     else:
         squares = np.vecdot(table, table)
@@ -151,7 +156,7 @@ def _factors(lengths: Array, steps: Array) -> Array:
     """max(0, 1 − steps/lengths), written over `lengths`."""
     lengths += _TINY
     ratios = np.divide(steps, lengths, out=lengths)
-    kept = (ratios < 1 - ROUNDING).astype(float)
+    kept = (ratios < 1 - SUM_ROUNDING).astype(float)
     ratios *= kept
     return np.subtract(kept, ratios, out=ratios)
 
@@ -173,7 +178,7 @@ def _ceilings(x: Array, level: Level, steps: Array) -> Array:
         block = block.reshape(len(numbers), -1)
         block.sort()
         sums, step = running_sums(block[:, ::-1]), steps[numbers]
-        vanishes = sums[:, -1] * (1 - ROUNDING) <= step
+        vanishes = sums[:, -1] * (1 - SUM_ROUNDING) <= step
         heights = (sums - step[:, None]) / np.arange(1, block.shape[1] + 1)
         heights = heights[np.arange(len(numbers)), heights.argmax(axis=1)]
         ceilings[numbers] = np.where(vanishes, 0.0, heights)

@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
 
+from cvxnorms.budget import Budget
+from cvxnorms.tolerances import NOISE, ROUNDING, VALUE_TOLERANCE
 from cvxnorms.errors import AccuracyError
 
 Vector = NDArray[np.float64]
@@ -28,13 +30,21 @@ Indices = NDArray[np.integer]
 Matrix: TypeAlias = NDArray[np.float64] | sparse.csc_array
 Trials = Iterator[tuple[Vector, float]]
 
-ROUNDING = 1e-15
-PROX_TOLERANCE = 1e-13  # on the slacks, when they will not go down to ROUNDING
-NEGLIGIBLE = 1e-60  # changes no digit of the answer, and its powers do not underflow
-STRIDES = 0.97, 0.7  # bold steps, then cautious ones if those fail
+# A threshold beyond this, or its inverse, changes no digit, and its powers do not overflow.
+LARGEST_THRESHOLD = 1e60
+# The fraction of the way to the boundary that a step may go, in the first attempt and the second.
+STEP_FRACTIONS = 0.97, 0.7
+# Paths take some tens of steps. One that takes this many has stalled.
+MOST_STEPS = 400
+# The first duality gap at which the active groups are worth a guess.
+FIRST_POLISH = 1e-3
+# The damping of a polishing step, beside the residual: too little to slow its convergence.
+DAMPING = 1e-3
+# Measured: dense algebra is faster up to these flops, entries and groups.
+DENSE_FLOPS, DENSE_ENTRIES, DENSE_GROUPS = 2e6, 2e4, 100
 
 
-def value_multipliers(a: Vector, B: sparse.csc_array, w: Vector, tol: float = 1e-11) -> Vector:
+def value_multipliers(a: Vector, B: sparse.csc_array, w: Vector, tol: float = VALUE_TOLERANCE / 100, budget: Budget | None = None) -> Vector:
     """Minimise sum a_i² / (B mu)_i + sum w_g² mu_g, for magnitudes `a` of at most about 1.
 
     The bounds on the norm that follow from mu agree to `tol`. If `tol` <= 1e-9, inactive groups
@@ -44,21 +54,24 @@ def value_multipliers(a: Vector, B: sparse.csc_array, w: Vector, tol: float = 1e
     # The norm is at least each a_i cap_i. Raising entries too small to move it saves many steps.
     cap = _least_weights(B, w)
     a = np.where(a > 0, np.maximum(a, tol * (a * cap).max() / (8 * len(a) * cap)), 0.0)
-    return _minimise(a, B, w / w.max(), 0.0, tol / 4)[0] / w.max()
+    return _minimise(a, B, w / w.max(), 0.0, tol / 4, budget or Budget())[0] / w.max()
 
 
-def prox_multipliers(a: Vector, B: sparse.csc_array, thresholds: Vector) -> Vector:
+def prox_multipliers(a: Vector, B: sparse.csc_array, thresholds: Vector, budget: Budget | None = None) -> Vector:
     """Minimise sum a_i² / (1 + B mu)_i + sum thresholds_g² mu_g, with exact zeros in mu.
 
     The result is exact for thresholds within a relative 1e-13 of those given (1e-15 as a rule),
     or else `AccuracyError` is raised. Where nearly tied groups differ only by entries of relative
     size r, the prox itself can move by up to min(r, e / r) when the thresholds move by e.
     """
-    mu, error = _minimise(a, B, np.clip(thresholds, NEGLIGIBLE, 1 / NEGLIGIBLE), 1.0, ROUNDING)
-    if not error <= PROX_TOLERANCE:
+    thresholds = np.clip(thresholds, 1 / LARGEST_THRESHOLD, LARGEST_THRESHOLD)
+    mu, error = _minimise(a, B, thresholds, 1.0, ROUNDING, budget := budget or Budget())
+    if not (error <= NOISE or budget.remaining):
+        raise AccuracyError("The latent group prox ran out of time. Raise time_limit.")
+    if not error <= NOISE:
         raise AccuracyError(
             f"The latent group prox meets its optimality conditions to {error:.1e}, short of "
-            f"{PROX_TOLERANCE:.0e}. Solve it as a CVXPY problem if fewer digits will do."
+            f"{NOISE:.0e}. Solve it as a CVXPY problem if fewer digits will do."
         )
     return mu
 
@@ -76,7 +89,7 @@ def _least_weights(B: sparse.csc_array, w: Vector) -> Vector:
 
 
 def _minimise(
-    a: Vector, B: sparse.csc_array, w: Vector, offset: float, tol: float
+    a: Vector, B: sparse.csc_array, w: Vector, offset: float, tol: float, budget: Budget
 ) -> tuple[Vector, float]:
     """Return the best mu found and its relative error."""
     alone = _group_norms(a, B.indices, B.indptr) / w - offset
@@ -97,13 +110,13 @@ def _minimise(
     problem = _Problem(a[features], incidence, w[groups], offset)
     mu, least = np.zeros(len(w)), np.inf
     # At the second attempt, a value gives up exact zeros sooner than accuracy.
-    paths = map(problem.follow_path, STRIDES, [tol < 1e-9, offset > 0])
+    paths = map(problem.follow_path, STEP_FRACTIONS, [tol < VALUE_TOLERANCE, offset > 0], [budget] * 2)
     with np.errstate(all="ignore"):  # a trial may leave a feature uncovered; its error shows that
         for count, (trial, error) in enumerate(chain.from_iterable(paths)):
             if error < least:
                 mu[groups], least = trial, error
             # Rounding may keep tol out of reach, so slowly settle for less.
-            if least <= max(tol, min(count * ROUNDING / 8, PROX_TOLERANCE)):
+            if least <= max(tol, min(count * ROUNDING / 8, NOISE)):
                 break
     return mu, least
 
@@ -121,7 +134,7 @@ class _Incidence:
     def filled(self, entries: Vector) -> Matrix:
         """A matrix with the pattern of B and these entries; dense if that is faster."""
         n, m = self.shape
-        if n * m * m > 2e6 or n * m > 2e4:
+        if n * m * m > DENSE_FLOPS or n * m > DENSE_ENTRIES:
             return sparse.csc_array((entries, self.rows, self.indptr), shape=self.shape)
         matrix = np.zeros(self.shape)
         matrix[self.rows, self.columns] = entries
@@ -139,14 +152,14 @@ class _Incidence:
         entries = np.sqrt(h) * scale[self.columns]
         ridge = np.fmin(damping * scale**2, 1.0) + 2 * ROUNDING
         b = scale * b
-        if m <= 100:
+        if m <= DENSE_GROUPS:
             root = self.filled(entries)
             gram = root.T @ root
             gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
             gram.flat[:: m + 1] += ridge
             return scale * lapack.dgesv(gram, b)[2]
         if self.factors is None:
-            x = _conjugate_gradients(self.filled(entries), ridge, b, scale * within, self.patience)
+            x = _conjugate_gradients(self.filled(entries), ridge, b, scale * within, self.iterations_per_factorisation)
             if x is not None:
                 return scale * x
         # [[-I, root], [rootᵀ, ridge]] stays sparse even when all groups share a feature.
@@ -161,7 +174,7 @@ class _Incidence:
         return scale * self.factors.solve(np.r_[np.zeros(n), b])[n:]
 
     @cached_property
-    def patience(self) -> int:
+    def iterations_per_factorisation(self) -> int:
         """About how many products with B cost as much as a factorisation, given its fill-in."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -211,10 +224,10 @@ class _Problem:
         s = self.w**2 / (1 + slack) ** 3  # diag(s) J is symmetric
         return self.incidence.solve((self.a / d) ** 2 / d, s * damping, s * b, s * within)
 
-    def follow_path(self, stride: float, needs_zeros: bool) -> Trials:
+    def follow_path(self, fraction: float, needs_zeros: bool, budget: Budget) -> Trials:
         """Follow slack = z, w² mu z = barrier towards 0, yielding candidates with their errors.
 
-        A step goes at most the fraction `stride` of the way to mu = 0 or z = 0.
+        A step goes at most this `fraction` of the way to mu = 0 or z = 0.
         """
         mu = self.norms(self.a) / self.w
         for _ in range(5):  # multiplicative updates find the orders of magnitude
@@ -223,8 +236,10 @@ class _Problem:
         mu = 2 * np.maximum(mu, 0.1 * self.incidence.smallest(d) / np.maximum(1 + slack, 1))
         d, slack = self.evaluate(mu)
         z = np.maximum(slack, 0.5)
-        barrier, next_polish = 0.1 * (self.w**2 * self.incidence.smallest(d)).max(), 1e-3
-        for _ in range(400):
+        barrier, next_polish = 0.1 * (self.w**2 * self.incidence.smallest(d)).max(), FIRST_POLISH
+        for _ in range(MOST_STEPS):
+            if not budget.remaining:
+                break
             unit = self.incidence.smallest(d)  # mu_g matters unless it is far below this
             gap = (mu * z / unit).sum() / len(mu)
             if not needs_zeros:  # the error is half the distance between the bounds on the norm
@@ -239,10 +254,10 @@ class _Problem:
             noise = (slack - z).clip(-4 * ROUNDING, 4 * ROUNDING)
             dmu = self.newton(d, slack, z / mu, target - slack + noise, z / 20 + ROUNDING)
             dz = target - z - z / mu * dmu
-            step, z_step = (stride / max(stride, -ratio.min()) for ratio in (dmu / mu, dz / z))
+            step, z_step = (fraction / max(fraction, -ratio.min()) for ratio in (dmu / mu, dz / z))
             mu, z = mu + step * dmu, z + z_step * dz
             d, slack = self.evaluate(mu)
-            barrier *= 1 - min(step, z_step, stride)
+            barrier *= 1 - min(step, z_step, fraction)
         yield mu, np.abs(slack).max()
 
     def polish(self, mu: Vector) -> Trials:
@@ -257,6 +272,6 @@ class _Problem:
                 return
             previous = error
             # Damping bounds the step where repeated or dependent groups make J singular.
-            small = np.full(len(mu), max(1e-3 * residual, ROUNDING))
+            small = np.full(len(mu), max(DAMPING * residual, ROUNDING))
             mu = mu + self.newton(d, slack, small / mu, -slack, small / 4)
             mu = np.where(mu > ROUNDING * self.incidence.smallest(d), mu, 0.0)

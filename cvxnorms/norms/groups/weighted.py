@@ -6,9 +6,9 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Indices, Shape
 from cvxnorms.bridge.atom import make_atom
-from cvxnorms.bridge.models import Model
 from cvxnorms.cones import SOC
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_array, as_choice, frozen
@@ -28,55 +28,42 @@ class WeightedGroups(Norm):
             and not weights.parameters()
         ):
             weights = weights.value
-        self._parametric = isinstance(weights, cp.Expression)
+        self.has_parameters = isinstance(weights, cp.Expression)
         self._weights: Any = (
-            self._as_parameter(weights) if self._parametric else self._as_weights(weights)
+            self._as_parameter(weights) if self.has_parameters else self._as_weights(weights)
         )
 
     @property
     def weights(self) -> Array:
         """One weight for each group; for a parameter, its present value."""
-        if not self._parametric:
+        if not self.has_parameters:
             return self._weights
         if self._weights.value is None:
             raise ValueError("weights is a Parameter without a value. Set its .value first.")
         return self._as_weights(self._weights.value)
 
     def __call__(self, x: Any) -> cp.Expression:
-        if not self._parametric:
+        if not self.has_parameters:
             return super().__call__(x)
-        x = self._expression(x)
-        return make_atom(
-            self._reweighted(np.ones(len(self.groups))), self._cones(x.shape), x, self._weights
-        )
+        atom = self.with_weights(np.ones(len(self.groups)))(x)
+        return make_atom(atom.norm, atom.cones, atom.args[0], self._weights)
 
     def check_shape(self, shape: Shape) -> None:
         if len(shape) not in (1, 2):
             raise ValueError(f"x must be a vector or a matrix, got shape {shape}. Reshape it.")
         self.groups.check(shape[0])
 
-    def _cones(self, shape: Shape) -> frozenset[int]:
-        return frozenset({SOC})
+    def traits(self, shape: Shape) -> Traits:
+        sizes = np.unique(self.groups.sizes).size  # one constraint holds the cones of each size
+        return Traits(finite=True, cones=frozenset({SOC}), constraints=sizes)
 
-    def _is_finite(self, shape: Shape) -> bool:
-        return True
-
-    @property
-    def _batches(self) -> int:
-        return np.unique(self.groups.sizes).size
-
-    def _reweighted(self, *weights: Array) -> Self:
+    def with_weights(self, *weights: Array) -> Self:
         if not weights:
             return self
         twin = copy.copy(self)
         twin.__dict__.pop("dual", None)
-        twin.__dict__.update(_parametric=False, _weights=self._as_weights(weights[0]))
+        twin.__dict__.update(has_parameters=False, _weights=self._as_weights(weights[0]))
         return twin
-
-    def _model(self, x: cp.Expression, *weights: cp.Expression) -> Model:
-        if weights and not weights[0].parameters():
-            return self._reweighted(weights[0].value)._model(x)
-        return super()._model(x, *weights)
 
     def _as_weights(self, weights: Any) -> Array:
         groups = self.groups

@@ -28,7 +28,7 @@ TINY = 4e-9
 class OracleNorm(Norm):
     """The gauge of the atoms that `oracle` returns."""
 
-    _name = "atomic_norm"
+    atom_name = "atomic_norm"
 
     def __init__(self, oracle: Callable[[Array], Any]) -> None:
         if not callable(oracle):
@@ -43,22 +43,22 @@ class OracleNorm(Norm):
         return f"AtomicNorm.from_oracle({name})"
 
     def conic_form(self, x: cp.Expression) -> Form:
-        return self._blocks(x.shape).full_form()
+        return self.make_blocks(x.shape).full_form()
 
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({NONNEG})
 
-    def _blocks(self, shape: Shape) -> OracleRays:
+    def make_blocks(self, shape: Shape) -> OracleRays:
         return OracleRays(self.oracle, shape)
 
     def _surface(self, reading: PrimalDual) -> Surface:
         """Newton's method, started from a solution on flat cuts."""
-        rays = self._blocks(reading.x.shape)
+        rays = self.make_blocks(reading.x.shape)
         return Surface(rays, reading.u, np.asarray(reading.chosen), reading.latent)
 
-    def _bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         """The method of multipliers: u is a subgradient at x when prox(x + t·u, t) is x."""
-        rays, flat = self._blocks(x.shape), x.ravel()
+        rays, flat = self.make_blocks(x.shape), x.ravel()
         surface, pull = Surface(rays, flat, rays.none, np.zeros(0)), 0 * flat
         # Each entry of x must be rebuilt in its own unit: the largest that any atom has there.
         units = np.array([max(rays.polar(e), rays.polar(-e)) for e in np.eye(x.size)])
@@ -81,7 +81,7 @@ class OracleNorm(Norm):
                 pull += miss * (length(pull) / length(miss))
         return conic_bounds(self, x, budget, tol)
 
-    def _prox(self, v: Array, t: float) -> Array:
+    def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         return self._nearest(v, linear=t)
 
     def _prox_squared(self, v: Array, t: float) -> Array:
@@ -101,7 +101,7 @@ class OracleNorm(Norm):
 
     def _answers(self, v: Array, budget: Budget, **penalty: Any) -> Iterator[Array]:
         """Rechecked minimisers of `nearest`, from ever dearer starts."""
-        rays = self._blocks(v.shape)
+        rays = self.make_blocks(v.shape)
 
         def newton(surface: Surface) -> Iterator[Array]:
             for _ in range(NEWTON_STEPS):
@@ -114,7 +114,7 @@ class OracleNorm(Norm):
             yield np.zeros_like(v)
         yield from newton(Surface(rays, v, rays.none, np.zeros(0)))
         # Where the answer is v or nearly, v's own atoms are the better start.
-        own = self._bounds(v, budget, VALUE_TOLERANCE)
+        own = self.compute_bounds(v, budget, VALUE_TOLERANCE)
         if own.upper < math.inf:
             if _barely_moves(v, own, **penalty):
                 yield v * min(1, penalty.get("radius", math.inf) / own.upper)

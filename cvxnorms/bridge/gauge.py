@@ -1,0 +1,60 @@
+"""A norm as the atom and the solvers see it."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import cvxpy as cp
+
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.models import Model
+from cvxnorms.conic.form import Form
+from cvxnorms.results import Bounds, Decomposition
+
+if TYPE_CHECKING:  # `bridge` only hands these on
+    from cvxnorms.solving.blocks import Blocks, Polar
+
+
+class Traits(NamedTuple):
+    """What a norm knows of itself at one shape. The defaults are always safe.
+
+    Attributes
+    ----------
+    finite : bool
+        Whether the norm is finite everywhere.
+    definite : bool
+        Whether it vanishes only at 0, so that its dual is finite.
+    fast_prox : bool or None
+        Whether `compute_prox` needs no conic solve. None means yes if it is overridden.
+    cones : frozenset or None
+        The kinds of cone in the conic form, from `cvxnorms.cones`. None finds them by compiling it.
+    constraints : int
+        About how many constraints the conic form takes in CVXPY.
+    """
+
+    finite: bool = False
+    definite: bool = False
+    fast_prox: bool | None = None
+    cones: frozenset[int] | None = None
+    constraints: int = 1
+
+
+class Gauge(Protocol):
+    """All that the packages below `norms` may ask of a norm. `Norm` documents each member."""
+
+    atom_name: str
+    monotone: bool
+
+    def value(self, x: Any, time_limit: float | None = None) -> float: ...
+    def bounds(self, x: Any, time_limit: float | None = None) -> Bounds: ...
+    def estimate(self, x: Array, allowance: float | None) -> float: ...
+    def subgradient(self, x: Any) -> Array: ...
+    def decompose(self, x: Any) -> Decomposition: ...
+    def prox(self, v: Any, t: float = 1.0, time_limit: float | None = None) -> Array: ...
+
+    def traits(self, shape: Shape) -> Traits: ...
+    def has_fast_prox(self, shape: Shape) -> bool: ...
+    def with_weights(self, *weights: Array) -> "Gauge": ...
+
+    def conic_form(self, x: cp.Expression) -> Model | Form: ...
+    def matrix_form(self, shape: Shape) -> Form: ...
+    def make_blocks(self, shape: Shape) -> "Blocks | None": ...
+    def working_form(self, shape: Shape) -> "Form | Blocks | Polar": ...
