@@ -1,11 +1,10 @@
 """CVXPY atoms for structured norms, with certified values, proxes and solves."""
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.norms.atom_blocks import AtomBlocks
-from cvxnorms.solving.blocks import Blocks, Found, ListedBlocks
 from cvxnorms import verify
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.errors import AccuracyError, AccuracyWarning, NotConvexError, TooLargeError
 from cvxnorms.groups import Groups
+from cvxnorms.norms.atom_blocks import AtomBlocks
 from cvxnorms.norms.atomic import AtomicNorm, atomic_norm
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.columns.convexity import (
@@ -25,6 +24,7 @@ from cvxnorms.norms.groups.k_support import KSupportNorm, k_support_norm
 from cvxnorms.norms.groups.latent import LatentGroupNorm, latent_group_norm
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY)
+from cvxnorms.solving.blocks import Blocks, Found, ListedBlocks
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path, path
 from cvxnorms.solving.solve import solve

@@ -27,7 +27,8 @@ def test_every_exported_norm_is_in_the_table():
 def test_law(name, law):
     norm, shape, _ = CASES_AND_DUALS[name]
     check, rng = LAWS[law], np.random.default_rng(0)
-    without_atoms = law == "decomposition" and not isinstance(norm, WITH_ATOMS)
+    has_atoms = isinstance(norm, WITH_ATOMS) or name == "partition"
+    without_atoms = law == "decomposition" and not has_atoms
     if without_atoms or (law == "monotonicity" and not norm.monotone):
         with pytest.raises(NotApplicable):
             check(norm, shape, rng)

@@ -13,9 +13,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.arrays import Array, Shape, selection
 from cvxnorms.bridge import internals
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.models import Model, PSDBlocks, as_model
 from cvxnorms.bridge.trees import Tag, identity, nodes
 from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, by_columns, triangle

@@ -8,10 +8,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.arrays import Array, Shape, with_data
 from cvxnorms.bridge import internals
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.models import Model, as_model
 from cvxnorms.bridge.repairs import Perspective, repaired
 from cvxnorms.bridge.trees import rewritten
@@ -53,7 +53,9 @@ class _Placeholder(NamedTuple):
 class _StandIn(NormAtom):
     """Takes the place of the atom with this `number`, and compiles to a placeholder in `found`."""
 
-    def __init__(self, x: cp.Expression, norm: Gauge, number: int, found: list[_Placeholder]) -> None:
+    def __init__(
+        self, x: cp.Expression, norm: Gauge, number: int, found: list[_Placeholder]
+    ) -> None:
         super().__init__(x, norm)
         self.number, self.found = number, found
 

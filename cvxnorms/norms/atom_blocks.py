@@ -34,7 +34,7 @@ class AtomBlocks(Blocks):
 
     @abstractmethod
     def best_atoms(self, u: Array, count: int) -> Any:
-        """About `count` atoms with a large ⟨a, u⟩, each shaped like u. One must be the maximiser."""
+        """About `count` atoms with a large ⟨a, u⟩, shaped like u. One must be the maximiser."""
 
     def cones(self) -> frozenset[int]:
         return frozenset({NONNEG})
@@ -45,6 +45,16 @@ class AtomBlocks(Blocks):
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool
     ) -> Found:
+        return self._best(u, count)
+
+    def dual_bounds(self, u: Array, budget: Budget) -> Bounds:
+        found = self._best(u, 1)
+        return Bounds.exact(found.upper, found.blocks[0].reshape(u.shape) * (found.upper > 0))
+
+    def decompose(self, x: Array, chosen: Chosen, latent: Array) -> Decomposition:
+        return atoms_decomposition(chosen, latent, x.shape)
+
+    def _best(self, u: Array, count: int) -> Found:
         atoms = as_array(self.best_atoms(u.copy(), count), "The result of best_atoms")
         if atoms.shape[1:] != u.shape or not atoms.size:
             raise ValueError(
@@ -53,13 +63,6 @@ class AtomBlocks(Blocks):
             )
         # Adding 0.0 turns −0.0 into 0.0, so that equal atoms have equal bytes.
         return ranked(np.unique(atoms.reshape(len(atoms), -1) + 0.0, axis=0), u.ravel())
-
-    def dual_bounds(self, u: Array, budget: Budget) -> Bounds:
-        found = self.search(u, 0.0, 1, self.none, budget, prove=True)
-        return Bounds.exact(found.upper, found.blocks[0].reshape(u.shape) * (found.upper > 0))
-
-    def decompose(self, x: Array, chosen: Chosen, latent: Array) -> Decomposition:
-        return atoms_decomposition(chosen, latent, x.shape)
 
 
 def ranked(atoms: Array, u: Array) -> Found:

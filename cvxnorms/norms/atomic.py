@@ -8,15 +8,15 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_array, as_choice, frozen, same_up_to_ones
+from cvxnorms.norms.atom_blocks import atoms_decomposition, atoms_form
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.oracle import OracleNorm
-from cvxnorms.norms.atom_blocks import atoms_decomposition, atoms_form
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
 

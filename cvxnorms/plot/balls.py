@@ -17,6 +17,8 @@ from cvxnorms.plot.polytopes import ACCURACY, polytope
 NAVY = "#0B3558"
 SHADES = LinearSegmentedColormap.from_list("ball", [NAVY, "#1F77B4", "#6DB8E6", "#E4F3FC"])
 LIGHT = np.array([-0.3, -0.7, 0.65])
+# A face this near the clipping plane, in its normal and its offset, is that plane.
+FLAT = 1e-9
 
 
 def unit_ball(norm: Norm, shape_or_dimension: Any, ax: Any = None) -> Any:
@@ -74,7 +76,7 @@ def unit_ball(norm: Norm, shape_or_dimension: Any, ax: Any = None) -> Any:
 def _solid(ax: Any, hull: ConvexHull, units: Array, cut: Any) -> None:
     corners, normals = hull.points[hull.simplices] * units, hull.equations[:, :3]
     colours = SHADES(0.42 + 0.52 * normals @ LIGHT)
-    clipped = (np.abs(normals[:, cut]) > 1 - 1e-9).any(axis=1) & (hull.equations[:, 3] < 1e-9 - 1)
+    clipped = (np.abs(normals[:, cut]) > 1 - FLAT).any(axis=1) & (hull.equations[:, 3] < FLAT - 1)
     colours[clipped] = 0.9, 0.9, 0.9, 1
     ax.add_collection(_Faces(corners, normals / units, colours), autolim=False)
     # Edges fade with their angle, down to the angles that stand in for a curved surface.

@@ -11,14 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.bridge.compiling import compile_piece
-from cvxnorms.cones import NONNEG, Cones
-from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
+from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.tolerances import NEGLIGIBLE, NOISE
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE, VALUE_TOLERANCE
 
 # Past this many small cones, a conic solve takes minutes.
 MAX_BLOCKS = 20_000
@@ -103,7 +103,8 @@ class Blocks(ABC):
             costs[i], pieces[i], first = form.cost @ own, matrix @ own, first + own.size
         used = costs > NEGLIGIBLE * costs.sum()
         found = Decomposition.of(costs[used], pieces[used] / costs[used, None], x.shape)
-        return replace(found, remainder=pieces[~used].sum(axis=0).reshape(x.shape))
+        free = ~used & (np.abs(pieces).max(axis=1) > VALUE_TOLERANCE * inf_norm(x))
+        return replace(found, remainder=pieces[free].sum(axis=0).reshape(x.shape))
 
     def full_form(self) -> Form:
         """The conic form on all the blocks."""
@@ -165,4 +166,8 @@ def most_blocks(side: int) -> int:
 
 
 def _readable(count: int) -> str:
-    return f"{count:,}" if count < 10**18 else f"over 1e{int((count.bit_length() - 1) * math.log10(2))}"
+    return (
+        f"{count:,}"
+        if count < 10**18
+        else f"over 1e{int((count.bit_length() - 1) * math.log10(2))}"
+    )

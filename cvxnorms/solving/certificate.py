@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import cvxpy as cp
 
-from cvxnorms.bridge.gauge import Gauge
-from cvxnorms.solving.blocks import Chosen
 from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
+from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.outcome import Round
 
 

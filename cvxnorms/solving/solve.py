@@ -17,6 +17,7 @@ from cvxnorms.bridge.trees import identity, nodes
 from cvxnorms.budget import Budget
 from cvxnorms.conic.attempts import SOLVERS
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Goal
+from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate, Evaluation
@@ -207,10 +208,9 @@ def _evaluations(problem: cp.Problem, compiled: Compiled, outcome: Outcome) -> I
                 arguments = atom.present_arguments()
             if inf_norm(arguments[0] - x) <= 1e-12 * inf_norm(x):
                 atom.memo.keep(arguments, float(t))
-        has_pieces = (
-            reading.chosen is not None and epigraph.norm.make_blocks(epigraph.shape) is not None
-        )
-        useful = has_pieces and (proved or outcome.status == USER_LIMIT)
+        norm = epigraph.norm
+        assert not isinstance(norm, Form)
+        useful = reading.chosen is not None and (proved or outcome.status == USER_LIMIT)
         useful = useful and inf_norm(x - reading.x) <= 1e-12 * inf_norm(x)
-        pieces = (reading.chosen, reading.latent) if useful else None
-        yield Evaluation(epigraph.number, identity(atom.args[0]), epigraph.norm, x, pieces)
+        pieces = (np.asarray(reading.chosen), reading.latent) if useful else None
+        yield Evaluation(epigraph.number, identity(atom.args[0]), norm, x, pieces)

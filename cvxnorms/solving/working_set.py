@@ -1,10 +1,11 @@
 """The blocks of one norm that a solve is using, and the pricing of those that it leaves out."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
 from cvxnorms.solving.blocks import Blocks, Chosen, Polar
@@ -44,8 +45,8 @@ class WorkingSet:
     by more than the accuracy of the blocks' values.
     """
 
-    def __init__(self, norm: Any, shape: Shape, start: Chosen | None = None) -> None:
-        structure = norm if isinstance(norm, Form) else norm._structure(shape)
+    def __init__(self, norm: Gauge | Form, shape: Shape, start: Chosen | None = None) -> None:
+        structure = norm if isinstance(norm, Form) else norm.working_form(shape)
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None
         self.chosen: Chosen | None = None
@@ -55,7 +56,7 @@ class WorkingSet:
         if isinstance(structure, Form):
             self.form = structure
         else:
-            self.blocks = blocks = structure.blocks if self.polar else structure
+            self.blocks = blocks = structure.blocks if isinstance(structure, Polar) else structure
             self._choose(blocks, blocks.none if start is None else start)
 
     @property

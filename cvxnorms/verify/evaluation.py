@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.budget import Budget
-from cvxnorms.solving.operators import nearest, nearest_point
+from cvxnorms.solving.operators import nearest_in_domain
 from cvxnorms.verify.expressions import dense
 
 #: One array for each variable of the problem, in the order of ``problem.variables()``.
@@ -58,12 +58,14 @@ class Evaluator:
         norm = atom.present_norm()
         bounds, away = norm.bounds(x, self._time_limit), (0.0, 0.0)
         if bounds.lower == math.inf:
-            outcome = nearest(norm, x, Budget(self._time_limit))
-            if not outcome.primal_duals:
+            near = nearest_in_domain(norm, x, Budget(self._time_limit))
+            if near is None:
                 return (0.0, math.inf), (0.0, math.inf)
-            near = nearest_point(norm, x, outcome)
-            bounds, distance = norm.bounds(near, self._time_limit), inf_norm(near - x) / inf_norm(x)
-            away = distance if outcome.status == cp.OPTIMAL else 0.0, distance
+            bounds, distance = (
+                norm.bounds(near.point, self._time_limit),
+                near.distance / inf_norm(x),
+            )
+            away = distance if near.proved else 0.0, distance
         return (bounds.lower, bounds.upper), away
 
 

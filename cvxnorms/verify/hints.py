@@ -36,6 +36,7 @@ def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
     for atom, (x, *weights), (best, *_) in both:
         with suppress(AccuracyError, ValueError):
             norm = atom.norm.with_weights(*weights)
+            assert isinstance(norm, Grouped)
             floor = reference.tol * (np.abs(best).max() or 1)
             theirs, ours = _group_sizes(norm, x), _group_sizes(norm, best)
             # A group that is tiny on both sides is in neither list.

@@ -135,7 +135,8 @@ def decomposition(norm: Norm, shape: Shape, rng: Generator) -> None:
 
 def conic_form(norm: Norm, shape: Shape, rng: Generator) -> None:
     """The value, the dual and the prox agree with those that the conic form alone gives."""
-    members = ["value", "bounds", "prox", "dual", "_bounds", "_dual_bounds", "_prox", "_blocks"]
+    members = ["value", "bounds", "prox", "dual", "make_blocks"]
+    members += ["compute_bounds", "compute_dual_bounds", "compute_prox"]
     if all(getattr(type(norm), name) is getattr(Norm, name) for name in members):
         raise NotApplicable("The norm has no closed form to compare with its conic form.")
     plain = _Plain.of(norm, shape)

@@ -11,7 +11,8 @@ import numpy as np
 
 from cvxnorms.arrays import Array
 from cvxnorms.errors import AccuracyError
-from cvxnorms.norms.base import VALUE_TOLERANCE, Norm
+from cvxnorms.norms.base import Norm
+from cvxnorms.tolerances import VALUE_TOLERANCE
 from cvxnorms.verify.samples import length
 
 PROX_ACCURACY = 1e-8

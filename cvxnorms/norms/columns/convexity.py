@@ -7,11 +7,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.tolerances import NEGLIGIBLE, ROUNDING, SINGLE_ROUNDING, SUM_ROUNDING
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.errors import AccuracyError, NotConvexError
 from cvxnorms.inputs import as_array, as_choice, as_count, frozen, is_single
 from cvxnorms.solving.solve import solve
+from cvxnorms.tolerances import NEGLIGIBLE, ROUNDING, SINGLE_ROUNDING, SUM_ROUNDING
 
 
 @dataclass(frozen=True, eq=False)

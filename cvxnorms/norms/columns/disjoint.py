@@ -7,17 +7,17 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.tolerances import SUM_ROUNDING
-from cvxnorms.errors import AccuracyError
-from cvxnorms.norms.forms import zero_form
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.bridge.atom import SquaredNormAtom
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
+from cvxnorms.errors import AccuracyError
 from cvxnorms.norms.columns import gram_forms
 from cvxnorms.norms.columns.penalty import RIDGE, WeightedColumns
+from cvxnorms.norms.forms import zero_form
+from cvxnorms.tolerances import SUM_ROUNDING
 
 # An entry this close to its threshold, relative to its target, is tied with it and stays zero.
 TIE = 5e-13

@@ -1,15 +1,13 @@
 """What the norms on the columns of a matrix share."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from cvxnorms.solving.operators import Penalty
-from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import SUM_ROUNDING
 
 
 class ColumnNorm(Norm):

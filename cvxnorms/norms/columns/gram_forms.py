@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.norms.forms import rotated_cones
-from cvxnorms.arrays import Array, Indices, Shape, selection
+from cvxnorms.arrays import Indices, Shape, selection
 from cvxnorms.cones import SOC, Cones, positions, triangle
 from cvxnorms.conic.form import Form, psd_rows
+from cvxnorms.norms.forms import rotated_cones
 
 
 def each_row(n: int, matrix: Any) -> sp.csr_array:

@@ -7,22 +7,21 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.solving.operators import Penalty
-from cvxnorms.tolerances import SUM_ROUNDING, VALUE_TOLERANCE
-from cvxnorms.norms.arithmetic import without_noise
-from cvxnorms.norms.step_size import prox_near_threshold
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
 from cvxnorms.conic.form import Form
+from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.norms.base import certified
 from cvxnorms.norms.columns import frames, gram_forms
 from cvxnorms.norms.columns.gram import GramNorm, triangle_of
 from cvxnorms.norms.columns.orthogonality import OrthogonalityNorm
 from cvxnorms.norms.columns.subsets import PRICE_GAP, Subsets
+from cvxnorms.norms.step_size import prox_near_threshold
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving.operators import conic_bounds
+from cvxnorms.solving.operators import Penalty, conic_bounds
+from cvxnorms.tolerances import SUM_ROUNDING, VALUE_TOLERANCE
 
 # An answer shorter than this share of the input is beyond a solver, and the best atom stands in.
 SHORTEST = 3e-9

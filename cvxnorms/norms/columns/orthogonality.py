@@ -13,17 +13,17 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
-from cvxnorms.errors import AccuracyError
-from cvxnorms.norms.forms import zero_form
 from cvxnorms.arrays import Array, Indices, Shape, selection
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.cones import NONNEG, PSD, SOC, triangle
 from cvxnorms.conic.form import Form
+from cvxnorms.errors import AccuracyError
 from cvxnorms.norms.columns import gram_forms
-from cvxnorms.norms.columns.gram import GramNorm
 from cvxnorms.norms.columns.convexity import signed
+from cvxnorms.norms.columns.gram import GramNorm
 from cvxnorms.norms.columns.penalty import WeightedColumns
+from cvxnorms.norms.forms import zero_form
+from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
 
 # The multipliers of the pairs take dense algebra. Past these sizes, the conic form does their work.
 MAX_PAIRS, MAX_COLUMNS = 1000, 200
@@ -182,7 +182,9 @@ def balanced_minimiser(H: Array, B: Array) -> tuple[Array, Array]:
             break
         growth = sides * move / slack
         size = STEP_FRACTION / max(-growth.min(), STEP_FRACTION)
-        duals = np.maximum(duals + size * (barrier / slack - duals * (1 + growth)), (1 - STEP_FRACTION) * duals)
+        duals = np.maximum(
+            duals + size * (barrier / slack - duals * (1 + growth)), (1 - STEP_FRACTION) * duals
+        )
         slack *= 1 + size * growth
         # The gap must not close faster than W settles.
         shrunk = max(FASTEST_DECREASE, (1 - size) ** 2) * np.vdot(slack, duals)

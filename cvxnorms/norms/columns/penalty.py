@@ -10,24 +10,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.solving.operators import Penalty
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.tolerances import NEGLIGIBLE, NOISE
-from cvxnorms.norms.step_size import first_root
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
-from cvxnorms.cones import NONNEG, Cones
-from cvxnorms.conic.form import Form
-from cvxnorms.norms.columns.gram import ColumnNorm
 from cvxnorms.norms.columns.convexity import admissible, signed, unit_diagonal
+from cvxnorms.norms.columns.gram import ColumnNorm
 from cvxnorms.norms.columns.gram_forms import each_row
+from cvxnorms.norms.step_size import first_root
 from cvxnorms.results import Bounds
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE
 
 # Relative to the diagonal of K: it makes singular weights definite, and moves a prox by as much.
 RIDGE = NOISE
 # A quadratic term this far below another is lost in its rounding.
 LOST = 1e-17
-# Singular weights leave the dual's maximiser inexact. Proximal-point steps of these weights mend it.
+# Singular weights leave the dual's maximiser inexact. Proximal-point steps mend it.
 PROXIMAL_WEIGHTS = 0.0, 1e-4, 1e-4, 1e-6, 1e-4
 # A ratio is clipped to this, and its inverse, before its logarithm is taken.
 LARGEST_RATIO = 1e300

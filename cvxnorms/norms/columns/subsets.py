@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.tolerances import NEGLIGIBLE
 from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import Cones
@@ -15,6 +14,7 @@ from cvxnorms.conic.form import Form, psd_rows
 from cvxnorms.norms.columns import frames, gram_forms
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
+from cvxnorms.tolerances import NEGLIGIBLE
 
 # Pricing holds n³ numbers for each subset of a batch.
 BATCH_ENTRIES = 2**19
@@ -144,4 +144,8 @@ class Subsets(Blocks):
     def _ceiling(self, u: Array) -> float:
         """A bound on every block: the n longest columns, or all columns as if they could be one."""
         longest = math.sqrt(np.sort(np.sum(u**2, axis=0))[-self.n :].sum())
-        return min(longest, float(frames.price(u[None]).upper[0])) if self.p <= MOST_COLUMNS else longest
+        return (
+            min(longest, float(frames.price(u[None]).upper[0]))
+            if self.p <= MOST_COLUMNS
+            else longest
+        )

@@ -7,23 +7,23 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.solving.operators import Penalty
-from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
 from cvxnorms.cones import PSD
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
-from cvxnorms.norms.factors.sparsity import FactorNorm
 from cvxnorms.norms.factors.relaxations import RELAXATIONS
+from cvxnorms.norms.factors.sparsity import FactorNorm
 from cvxnorms.norms.factors.submatrices import Rectangles
 from cvxnorms.norms.groups import k_support_operators
 from cvxnorms.norms.groups.k_support import ColumnKSupport
 from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
+from cvxnorms.solving.operators import Penalty
+from cvxnorms.tolerances import SUM_ROUNDING
 
 
 def kq_trace_norm(Z: Any, k: int, q: int, relaxation: str | None = None) -> cp.Expression:

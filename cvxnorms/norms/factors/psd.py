@@ -4,14 +4,13 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Shape
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.cones import PSD
-from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
-from cvxnorms.norms.factors.sparsity import SymmetricFactorNorm
 from cvxnorms.norms.factors.relaxations import PSDRelaxation
+from cvxnorms.norms.factors.sparsity import SymmetricFactorNorm
 from cvxnorms.norms.factors.submatrices import Principals
 
 

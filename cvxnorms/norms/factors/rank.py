@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.tolerances import NOISE
-from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.inputs import as_array
+from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.factors.kq import KQTraceNorm
 from cvxnorms.results import Atoms, Bounds, Decomposition
+from cvxnorms.tolerances import NOISE
 
 # For the sake of sparsity, elimination may take a term this many times larger than the matrix.
 GROWTH = 100
@@ -134,6 +134,11 @@ def _fewest_terms(Z: Array, rank: int, k: int, q: int) -> list[Term]:
     if cost(best) > enough and len(Z) <= k and len(Z.T) <= q:  # elimination missed the rank
         left, values, right = np.linalg.svd(Z, full_matrices=False)
         best = list(map(Term.of, (left * values).T[:rank], right[:rank]))
+    if cost(best) > enough:
+        tiles = np.pad(Z, [(0, -len(Z) % k), (0, -len(Z.T) % q)])
+        tiles = tiles.reshape(-1, k, _parts(len(Z.T), q), q).swapaxes(1, 2)
+        if np.linalg.matrix_rank(tiles).sum() < cost(best):
+            best = min(best, _eliminate_by_tiles(tiles), key=cost)
     return [piece for term in best for piece in _cut(term, k, q)]
 
 
@@ -155,6 +160,16 @@ def _eliminate(Z: Array) -> list[Term]:
         subtracted += np.abs(piece)
         rest[np.abs(rest) <= NOISE * subtracted] = 0
     return terms
+
+
+def _eliminate_by_tiles(tiles: Array) -> list[Term]:
+    """The terms of each k × q matrix tiles[i, j], at its place in the whole."""
+    k, q = tiles.shape[2:]
+    return [
+        term._replace(rows=term.rows + i * k, columns=term.columns + j * q)
+        for i, j in np.argwhere(tiles.any(axis=(2, 3)))
+        for term in _eliminate(tiles[i, j])
+    ]
 
 
 def _has_corner(m: int, n: int, k: int, q: int) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, PSD, SOC

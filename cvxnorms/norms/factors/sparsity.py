@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from cvxnorms.tolerances import ESTIMATE_GAP
-from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.inputs import as_count
+from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import EDGE, conic_bounds, nearest_in_domain
+from cvxnorms.tolerances import ESTIMATE_GAP
 
 # The shares of its allowance below which an entry is tried as a solver's noise.
 NOISE_SHARES = 0.1, 0.001

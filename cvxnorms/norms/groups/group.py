@@ -8,21 +8,21 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
-from cvxnorms.norms.forms import zero_form
-from cvxnorms.norms.groups.latent import GroupBlocks
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_choice
-from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
+from cvxnorms.norms.forms import zero_form
+from cvxnorms.norms.groups.latent import GroupBlocks
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
+from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.operators import Penalty, conic_bounds, conic_prox
+from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
 
 # A longer step zeroes every group too, and its square would overflow.
 LONGEST_STEP = 1e100

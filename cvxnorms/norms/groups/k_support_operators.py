@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 from cvxnorms.arrays import Array
 from cvxnorms.errors import TooLargeError
 from cvxnorms.norms.arithmetic import binary_scale, running_sums
+from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 # About a gigabyte of sparse atoms.
 MAX_ATOM_ENTRIES = 10**8

@@ -8,18 +8,18 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.bridge.gauge import Traits
-from cvxnorms.tolerances import NEGLIGIBLE, VALUE_TOLERANCE
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
-from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.norms.groups.shrinkage import group_lengths
 from cvxnorms.norms.groups.variational import prox_multipliers, value_multipliers
+from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
+from cvxnorms.tolerances import NEGLIGIBLE, VALUE_TOLERANCE
 
 # The multipliers are found this much closer than the gap asked for, which rounding then widens.
 MARGIN = 100

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxnorms.tolerances import SUM_ROUNDING
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.groups import Groups
 from cvxnorms.norms.arithmetic import running_sums
+from cvxnorms.tolerances import SUM_ROUNDING
 
 _TINY = 1e-170  # below any length whose square is not zero
 # Only a group this near its threshold is worth the exact test for a tie.

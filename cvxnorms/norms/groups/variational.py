@@ -22,8 +22,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from cvxnorms.budget import Budget
-from cvxnorms.tolerances import NOISE, ROUNDING, VALUE_TOLERANCE
 from cvxnorms.errors import AccuracyError
+from cvxnorms.tolerances import NOISE, ROUNDING, VALUE_TOLERANCE
 
 Vector = NDArray[np.float64]
 Indices = NDArray[np.integer]
@@ -44,7 +44,13 @@ DAMPING = 1e-3
 DENSE_FLOPS, DENSE_ENTRIES, DENSE_GROUPS = 2e6, 2e4, 100
 
 
-def value_multipliers(a: Vector, B: sparse.csc_array, w: Vector, tol: float = VALUE_TOLERANCE / 100, budget: Budget | None = None) -> Vector:
+def value_multipliers(
+    a: Vector,
+    B: sparse.csc_array,
+    w: Vector,
+    tol: float = VALUE_TOLERANCE / 100,
+    budget: Budget | None = None,
+) -> Vector:
     """Minimise sum a_i² / (B mu)_i + sum w_g² mu_g, for magnitudes `a` of at most about 1.
 
     The bounds on the norm that follow from mu agree to `tol`. If `tol` <= 1e-9, inactive groups
@@ -57,7 +63,9 @@ def value_multipliers(a: Vector, B: sparse.csc_array, w: Vector, tol: float = VA
     return _minimise(a, B, w / w.max(), 0.0, tol / 4, budget or Budget())[0] / w.max()
 
 
-def prox_multipliers(a: Vector, B: sparse.csc_array, thresholds: Vector, budget: Budget | None = None) -> Vector:
+def prox_multipliers(
+    a: Vector, B: sparse.csc_array, thresholds: Vector, budget: Budget | None = None
+) -> Vector:
     """Minimise sum a_i² / (1 + B mu)_i + sum thresholds_g² mu_g, with exact zeros in mu.
 
     The result is exact for thresholds within a relative 1e-13 of those given (1e-15 as a rule),
@@ -110,7 +118,9 @@ def _minimise(
     problem = _Problem(a[features], incidence, w[groups], offset)
     mu, least = np.zeros(len(w)), np.inf
     # At the second attempt, a value gives up exact zeros sooner than accuracy.
-    paths = map(problem.follow_path, STEP_FRACTIONS, [tol < VALUE_TOLERANCE, offset > 0], [budget] * 2)
+    paths = map(
+        problem.follow_path, STEP_FRACTIONS, [tol < VALUE_TOLERANCE, offset > 0], [budget] * 2
+    )
     with np.errstate(all="ignore"):  # a trial may leave a feature uncovered; its error shows that
         for count, (trial, error) in enumerate(chain.from_iterable(paths)):
             if error < least:
@@ -159,7 +169,9 @@ class _Incidence:
             gram.flat[:: m + 1] += ridge
             return scale * lapack.dgesv(gram, b)[2]
         if self.factors is None:
-            x = _conjugate_gradients(self.filled(entries), ridge, b, scale * within, self.iterations_per_factorisation)
+            x = _conjugate_gradients(
+                self.filled(entries), ridge, b, scale * within, self.iterations_per_factorisation
+            )
             if x is not None:
                 return scale * x
         # [[-I, root], [rootᵀ, ridge]] stays sparse even when all groups share a feature.

@@ -6,9 +6,9 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.bridge.gauge import Traits
 from cvxnorms.arrays import Array, Indices, Shape
 from cvxnorms.bridge.atom import make_atom
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.cones import SOC
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_array, as_choice, frozen
