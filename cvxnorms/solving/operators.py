@@ -63,7 +63,9 @@ def conic_bounds(norm: Gauge | Form, x: Array, budget: Budget, tol: float) -> Bo
     nothing, first = np.zeros(0, dtype=np.intp), np.zeros(1, dtype=np.intp)
     P, A = sp.csr_array((1, 1)), sp.csr_array((0, 1))
     program = Program(P, np.ones(1), 0.0, A, np.zeros(0), Cones.linear(NONNEG, 0), nothing, first)
-    epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel())
+    # An x that a computation put on the edge of the domain may be outside by its noise.
+    error = NOISE * inf_norm(x)
+    epigraph = Epigraph(norm, x.shape, 0, sp.csr_array((x.size, 1)), x.ravel(), error=error)
     blocks = _blocks(norm, x.shape)
     most = BLOCKS_PER_ENTRY * x.size if np.count_nonzero(x) > x.size / 2 else 0
     starts = [blocks.every()] if blocks and blocks.count <= min(blocks.limit, most) else []
