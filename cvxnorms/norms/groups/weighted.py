@@ -104,7 +104,7 @@ class WeightedGroups(Norm):
                 "Declare it as cp.Parameter(len(groups), nonneg=True)."
             )
         self._as_weights(np.zeros(weights.shape))
-        return cp.vec(weights, order="F")
+        return weights if weights.ndim == 1 else cp.vec(weights, order="F")
 
 
 def entries(groups: Groups, shape: Shape) -> tuple[Indices, Indices]:
