@@ -122,7 +122,7 @@ class Norm:
         """The point nearest to v whose norm is at most `radius`, to 1e-8 or better."""
         (v, unit), radius = self._argument(v, "v"), as_nonnegative(radius, "radius")
         budget = Budget(time_limit)
-        if not unit or radius / unit == math.inf:
+        if not unit:
             return v * unit
         return _times(self._inherited_composed_prox(v, Penalty(radius=radius / unit), budget), unit)
 
@@ -414,8 +414,6 @@ class DualNorm(Norm):
         return self.dual.compute_dual_bounds(x, budget, tol)
 
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
-        if t == math.inf:  # the step overflowed in the unit of v
-            return np.zeros_like(v)
         return _remainder(v, self.dual._composed_prox(v, Penalty(radius=t), budget))
 
     def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
