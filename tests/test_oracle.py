@@ -52,7 +52,7 @@ MATRICES = {
     "huge": 1e12 * random(2, 4, seed=2),
     "ties": np.eye(3),
     "zero and repeated rows": np.array([[1, 2, 0], [0, 0, 0], [1, 2, 0], [0, 1, 1.0]]),
-    "faint row": random(3, 3, seed=3) * [[1], [1e-9], [1]],
+    "tiny row": random(3, 3, seed=3) * [[1], [1e-9], [1]],
     "one row": random(1, 4),
     "one column": random(4, 1),
 }

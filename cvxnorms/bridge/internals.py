@@ -7,6 +7,8 @@ import cvxpy
 
 try:
     from cvxpy.atoms import EXP_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
+    from cvxpy.atoms.affine.affine_atom import AffAtom
+    from cvxpy.atoms.affine.promote import Promote
     from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
     from cvxpy.atoms.quad_form import QuadForm, decomp_quad
@@ -75,9 +77,11 @@ __all__ = [
     "PSD_ATOMS",
     "QUAD_CANON_METHODS",
     "SOC_ATOMS",
+    "AffAtom",
     "Atom",
     "Dcp2Cone",
     "Perspective",
+    "Promote",
     "QuadForm",
     "SuppFuncAtom",
     "SvecPSD",

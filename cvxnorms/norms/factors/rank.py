@@ -59,7 +59,7 @@ def kq_rank_bounds(Z: Any, k: int, q: int) -> Bounds:
     The cost is O(mn·min(m, n)). The bounds meet when k or q is 1, and when some order of the
     rows and columns makes Z block diagonal with blocks of at most k × q, as at full size.
 
-    Ranks are numerical. Each block is scaled so that its rows and columns peak near 1; then
+    Ranks are numerical. Each block is scaled so that its rows and columns reach about 1; then
     singular values below max(m, n)·ε of the largest count as zero, as does an entry that
     elimination cancels to 1e-13 of its terms. The witness rebuilds Z to that accuracy.
 
@@ -99,7 +99,7 @@ def _components(Z: Array) -> Iterator[tuple[Indices, Indices]]:
 
 
 def _balanced(Z: Array) -> tuple[Array, Array, Array]:
-    """Z as diag(r)·B·diag(c) without rounding, where each row and column of B peaks near 1."""
+    """Z as diag(r)·B·diag(c) without rounding, where each row and column of B reaches about 1."""
     r = binary_scale(np.abs(Z).max(axis=1))
     c = binary_scale(np.abs(Z / r[:, None]).max(axis=0))
     return r, Z / r[:, None] / c, c
