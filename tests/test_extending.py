@@ -164,7 +164,8 @@ def test_cut_norm_against_enumeration(manual, sizes):
     Y = np.random.default_rng(0).normal(size=sizes[:2])
     value = linprog(np.ones(len(atoms)), A_eq=atoms.T, b_eq=Y.ravel()).fun
     assert f.value(Y) == pytest.approx(value, rel=1e-8)
-    assert f.dual.value(Y) == pytest.approx(dual := (atoms @ Y.ravel()).max(), rel=1e-12)
+    dual = (atoms @ Y.ravel()).max()
+    assert f.dual.value(Y) == pytest.approx(dual, rel=1e-12)
 
     lam, Z, c = 0.7 * dual, cp.Variable(Y.shape), cp.Variable(len(atoms), nonneg=True)
     listed = cp.Problem(cp.Minimize(cp.sum_squares(c @ atoms - Y.ravel()) / 2 + lam * cp.sum(c)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cvxpy as cp
 
 from cvxnorms.arrays import Array
-from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
@@ -66,10 +66,8 @@ class Certificate:
             atoms = atoms_in(expression)
             numbers = {atom.memo.number for atom in atoms}
             found = [e for e in found if e.atom in numbers or e.argument == identity(expression)]
-            if not found and len(atoms) == 1:  # an equal atom, written again
-                norm, argument = atoms[0].present_norm(), identity(atoms[0].args[0])
-                found = [e for e in self._evaluations if (e.argument, e.norm) == (argument, norm)]
-                found = found[:1]
+            if not found and len(atoms) == 1:
+                found = _written_again(atoms[0], self._evaluations)[:1]
         if (matches := len({evaluation.atom for evaluation in found})) != 1:
             raise ValueError(
                 f"expression must name one of the problem's norms, but {expression} matches "
@@ -92,3 +90,11 @@ class Certificate:
                 f"  rounds  {len(self.history)}, {last.blocks} blocks, {last.seconds:.2g} s"
             )
         return "\n".join(lines)
+
+
+def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[Evaluation]:
+    """An atom that is not in the problem, at the solution, if one of its type has its argument."""
+    norm, argument = atom.present_norm(), identity(atom.args[0])
+    alike = [e for e in evaluations if e.argument == argument and type(e.norm) is type(norm)]
+    equal = [e for e in alike if e.norm == norm]
+    return equal or [e._replace(norm=norm, pieces=None) for e in alike]
