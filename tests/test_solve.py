@@ -103,7 +103,7 @@ def test_no_second_solve_to_evaluate_the_norm(monkeypatch):
     Z = cp.Variable((6, 6))
     atom = cn.kq_trace_norm(Z, 2, 2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(Z - planted_blocks(6, 2)) / 2 + 3 * atom))
-    monkeypatch.setattr(cn.KQTraceNorm, "_bounds", None)
+    monkeypatch.setattr(cn.KQTraceNorm, "compute_bounds", None)
     result = cn.solve(problem)
     assert problem.objective.value == pytest.approx(result.value, rel=1e-9)
     assert result.decomposition(3 * atom).weights.sum() == pytest.approx(atom.value, rel=1e-9)

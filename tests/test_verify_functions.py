@@ -290,10 +290,10 @@ def test_ctrl_c_is_not_a_finding():
 
 def test_inputs_without_a_reference_are_counted_and_too_many_raise():
     class Doubtful(cn.KSupportNorm):
-        def _prox(self, v, t):
+        def compute_prox(self, v, t, budget):
             if self.refuses(v):
                 raise cn.AccuracyError("no")
-            return super()._prox(v, t)
+            return super().compute_prox(v, t, budget)
 
     seldom, often = Doubtful(1), Doubtful(1)
     seldom.refuses, often.refuses = lambda v: (np.abs(v) == 1).all(), lambda v: not v.all()
