@@ -11,6 +11,9 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Shape = tuple[int, ...]
 
+# A plain cumulative sum of this many terms is right to rounding. A million would lose five digits.
+SHORT_SUM = 128
+
 
 def inf_norm(values: Array) -> float:
     """The largest magnitude, or 0."""
@@ -51,3 +54,12 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
     taken = total - a
     return total, (a - (total - taken)) + (b - taken)
+
+
+def running_sums(terms: Array) -> Array:
+    """Cumulative sums along the last axis, right to rounding however long it is."""
+    sums = terms.cumsum(axis=-1)
+    if terms.shape[-1] > SHORT_SUM:
+        lost = terms[..., 1:] - (sums[..., 1:] - sums[..., :-1])
+        sums[..., 1:] += lost.cumsum(axis=-1)
+    return sums

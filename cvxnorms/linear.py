@@ -62,7 +62,11 @@ class Product(NamedTuple):
     width: int = 1
 
     def apply(self, v: Array) -> Array:
-        return self.matrix @ v if self.width == 1 else (self.matrix @ v.reshape(-1, self.width)).ravel()
+        return (
+            self.matrix @ v
+            if self.width == 1
+            else (self.matrix @ v.reshape(-1, self.width)).ravel()
+        )
 
     def adjoint(self, v: Array) -> Array:
         return Product(self.matrix.T, self.width).apply(v)
@@ -152,7 +156,9 @@ def _restricted(chain: Chain, live: Indices, size: int) -> Chain | None:
         if not live.size:
             return None
         if isinstance(step, Scale):
-            head.append(Scale(step.factors[live] if isinstance(step.factors, np.ndarray) else step.factors))
+            head.append(
+                Scale(step.factors[live] if isinstance(step.factors, np.ndarray) else step.factors)
+            )
         elif isinstance(step, Take):
             position = np.full(step.size, -1)
             position[live] = np.arange(live.size)
@@ -169,7 +175,12 @@ def _restricted(chain: Chain, live: Indices, size: int) -> Chain | None:
             if used.size > MOST_COPIED * step.matrix.shape[1]:
                 return _joined(*head, Put(live, size), *chain[number:])
             narrow = Product(step.matrix[:, used], width)
-            return _joined(*head, Put(places * width + offsets, used.size * width), narrow, *chain[number + 1 :])
+            return _joined(
+                *head,
+                Put(places * width + offsets, used.size * width),
+                narrow,
+                *chain[number + 1 :],
+            )
     return _joined(*head, Put(live, size)) if live.size else None
 
 

@@ -49,7 +49,9 @@ def linear_steps(node: Any) -> list[tuple[Any, Chain]]:
     if kind is cp.multiply or kind is internals.DivExpression:
         varying, fixed = arguments if arguments[1].is_constant() else arguments[::-1]
         factors = constant(fixed) if kind is cp.multiply else 1 / constant(fixed)
-        factors = factors.item() if factors.size == 1 else np.broadcast_to(factors, node.shape).ravel()
+        factors = (
+            factors.item() if factors.size == 1 else np.broadcast_to(factors, node.shape).ravel()
+        )
         return [(varying, (*_broadcast(varying.shape, node.shape), Scale(factors)))]
     if kind is internals.MulExpression and all(1 <= a.ndim <= 2 for a in arguments):
         return [_matrix_product(*arguments)]
@@ -91,7 +93,10 @@ def _matrix_product(left: Any, right: Any) -> tuple[Any, Chain]:
     # V @ M is the transpose of Mᵀ @ Vᵀ.
     matrix, height = constant(right, dense=False), left.size // left.shape[-1]
     matrix = matrix.reshape(right.shape[0], -1).T
-    steps = _transposing(height, left.shape[-1]), Product(sp.csc_array(matrix) if sp.issparse(matrix) else matrix, height)
+    steps = (
+        _transposing(height, left.shape[-1]),
+        Product(sp.csc_array(matrix) if sp.issparse(matrix) else matrix, height),
+    )
     return left, (*steps, _transposing(matrix.shape[0], height))
 
 
@@ -104,13 +109,18 @@ def _numbers(shape: Shape, target: Shape) -> Indices:
 
 
 def _broadcast(shape: Shape, target: Shape) -> Chain:
-    return () if shape == target else (Take(_numbers(shape, target), int(np.prod(shape, dtype=int))),)
+    return (
+        () if shape == target else (Take(_numbers(shape, target), int(np.prod(shape, dtype=int))),)
+    )
 
 
 def _sources(node: Any) -> Indices:
     """For each entry of an atom that only moves entries about: its number among its arguments'."""
     ends = np.cumsum([argument.size for argument in node.args])
-    numbered = [np.arange(end - a.size, end, dtype=float).reshape(a.shape) for a, end in zip(node.args, ends, strict=True)]
+    numbered = [
+        np.arange(end - a.size, end, dtype=float).reshape(a.shape)
+        for a, end in zip(node.args, ends, strict=True)
+    ]
     return np.asarray(node.numeric(numbered)).reshape(node.shape).ravel().astype(np.intp)
 
 
@@ -118,6 +128,8 @@ def _rearranged(node: Any) -> list[tuple[Any, Chain]]:
     sources, first, found = _sources(node), 0, []
     for argument in node.args:
         places = np.flatnonzero((sources >= first) & (sources < first + argument.size))
-        found.append((argument, (Take(sources[places] - first, argument.size), Put(places, node.size))))
+        found.append(
+            (argument, (Take(sources[places] - first, argument.size), Put(places, node.size)))
+        )
         first += argument.size
     return found

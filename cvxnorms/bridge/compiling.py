@@ -123,30 +123,27 @@ class Compiled:
             raise ValueError("A norm's argument holds NaN or infinity. Check its constants.")
         self._outer &= program.b < np.inf
         self.master = Master(_rows(program, self._outer), epigraphs)
+        self.size, self.atom_numbers = program.q.size, [e.number for e in epigraphs]
 
     def unpack(
         self, status: str, value: float, x: Array | None, z: Array | None, seconds: float
     ) -> None:
-        """Leave a result on the problem, as `solve()` does but without evaluating its norms."""
+        """Leave a result on the problem, as `solve()` does but without evaluating its norms.
+
+        x and z may go on past the master problem's, to the norms' latent variables and rows.
+        """
         problem, y = self._problem, np.zeros(self._outer.size)
         if z is not None:
-            y[self._outer] = z
+            y[self._outer] = z[: self.master.program.b.size]
+        x = None if x is None else x[: self.size]
         # CVXPY inverts its reductions from a result in SCS's format.
         info = {"status_val": -2 if x is None else 1, "pobj": 0.0}
         info |= {"solve_time": 0.0, "setup_time": 0.0, "iter": 0}
         with _LOCK:
             inverted = self._chain.invert({"x": x, "y": y, "info": info}, self._inverse)
-        internals.clear_solution(problem)
-        primal, dual = {}, {}
-        for variable in problem.variables() if x is not None else []:
-            primal[variable.id] = inverted.primal_vars[variable.id]
-            variable.save_value(primal[variable.id])
-        for constraint in problem.constraints if z is not None else []:
-            if constraint.id in inverted.dual_vars:
-                dual[constraint.id] = inverted.dual_vars[constraint.id]
-                constraint.save_dual_value(dual[constraint.id])
-        if x is None and status in cp.settings.SOLUTION_PRESENT:
-            status = cp.SOLVER_ERROR  # to CVXPY, even "user_limit" promises a point
+        primal = {v.id: inverted.primal_vars[v.id] for v in problem.variables() if x is not None}
+        priced = [c.id for c in problem.constraints if z is not None and c.id in inverted.dual_vars]
+        dual = {key: inverted.dual_vars[key] for key in priced}
         internals.set_solution(problem, status, value, primal, dual, seconds)
 
 

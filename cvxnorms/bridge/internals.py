@@ -8,10 +8,24 @@ import cvxpy
 try:
     from cvxpy.atoms import EXP_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
     from cvxpy.atoms.affine.affine_atom import AffAtom
+    from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+    from cvxpy.atoms.affine.broadcast_to import broadcast_to
+    from cvxpy.atoms.affine.concatenate import Concatenate
+    from cvxpy.atoms.affine.hstack import Hstack
+    from cvxpy.atoms.affine.index import index, special_index
     from cvxpy.atoms.affine.promote import Promote
+    from cvxpy.atoms.affine.reshape import reshape
+    from cvxpy.atoms.affine.sum import Sum
+    from cvxpy.atoms.affine.transpose import transpose
+    from cvxpy.atoms.affine.unary_operators import NegExpression
+    from cvxpy.atoms.affine.vstack import Vstack
     from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
+    from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
+    from cvxpy.atoms.elementwise.power import Power, PowerApprox
+    from cvxpy.atoms.pnorm import Pnorm, PnormApprox
     from cvxpy.atoms.quad_form import QuadForm, decomp_quad
+    from cvxpy.atoms.quad_over_lin import quad_over_lin as QuadOverLin
     from cvxpy.atoms.suppfunc import SuppFuncAtom
     from cvxpy.constraints.psd import SvecPSD
     from cvxpy.problems.problem import SolverStats
@@ -39,6 +53,13 @@ except (ImportError, AttributeError) as error:
         "Upgrade cvxnorms, or install a CVXPY that it is tested with: 'cvxpy>=1.9,<1.11'."
     ) from error
 
+POWERS, PNORMS = (Power, PowerApprox), (Pnorm, PnormApprox)
+# The atoms that only move entries about.
+REARRANGING = (
+    *(index, special_index, reshape, transpose, Promote, broadcast_to),
+    *(Hstack, Vstack, Concatenate),
+)
+
 
 def clear_solution(problem: cvxpy.Problem) -> None:
     """Forget the last solve, and the derivative that `backward` would read."""
@@ -56,6 +77,14 @@ def set_solution(
     seconds: float,
 ) -> None:
     """Record a solve. `primal` and `dual` hold values by the ids of variables and constraints."""
+    clear_solution(problem)
+    for variable in problem.variables() if primal else []:
+        variable.save_value(primal[variable.id])
+    for constraint in problem.constraints:
+        if constraint.id in dual:
+            constraint.save_dual_value(dual[constraint.id])
+    if not primal and problem.variables() and status in cvxpy.settings.SOLUTION_PRESENT:
+        status = cvxpy.SOLVER_ERROR  # to CVXPY, even "user_limit" promises a point
     statistics = {SOLVE_TIME: seconds}
     problem._solver_stats = SolverStats.from_dict(statistics, "cvxnorms")
     problem._solution = Solution(status, value, primal, dual, statistics)
@@ -79,6 +108,12 @@ __all__ = [
     "SOC_ATOMS",
     "AffAtom",
     "Atom",
+    "DivExpression",
+    "Huber",
+    "MulExpression",
+    "NegExpression",
+    "QuadOverLin",
+    "Sum",
     "Dcp2Cone",
     "Perspective",
     "Promote",

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import lsqr
 
-from cvxnorms.arrays import Array, Shape, inf_norm
+from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge import internals
 from cvxnorms.bridge.affine import Unrecognised, affine_map, are_same, constant, linear_steps
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom
@@ -71,20 +71,31 @@ class _Summands:
             each = weights.item() / constant(node.args[1]).item()
             self._add_squares(node.args[0], np.full(node.args[0].size, each))
         elif kind is internals.QuadForm and not node.args[1].is_complex():
-            sign = 1 if node.is_atom_convex() else -1
-            root = square_root(sign * constant(node.args[1], dense=False))
-            self._add_loss(losses.Squares, np.full(root.shape[0], sign * weights.item()), node.args[0], Product(root))
+            sign, Q = 1 if node.is_atom_convex() else -1, constant(node.args[1], dense=False)
+            root = square_root(sign * (Q + Q.T) / 2)
+            root = sp.csc_array(root) if sp.issparse(root) else root
+            self._add_loss(
+                losses.Squares,
+                np.full(root.shape[0], sign * weights.item()),
+                node.args[0],
+                Product(root),
+            )
         elif kind is cp.logistic:
             self._add_loss(losses.Logistic, weights, node.args[0])
         elif kind is cp.exp:
             self._add_loss(losses.Exponential, weights, node.args[0])
         elif kind is internals.Huber:
             width = constant(node.M).item()
-            self._add_loss(partial(losses.ClippedSquares, low=-width, high=width), weights, node.args[0])
+            self._add_loss(
+                partial(losses.ClippedSquares, low=-width, high=width), weights, node.args[0]
+            )
         elif kind is cp.log_sum_exp and not isinstance(node.axis, tuple):
             table = np.arange(node.args[0].size).reshape(node.args[0].shape)
             table = table.reshape(1, -1) if node.axis is None else np.moveaxis(table, node.axis, -1)
-            make, order = partial(losses.Softmax, classes=table.shape[-1]), Take(table.ravel(), table.size)
+            make, order = (
+                partial(losses.Softmax, classes=table.shape[-1]),
+                Take(table.ravel(), table.size),
+            )
             self._add_loss(make, np.repeat(weights, table.shape[-1]), node.args[0], order)
         else:
             for argument, pulled in _pulled_back(node, weights):
@@ -139,7 +150,10 @@ class _Summands:
 
 def _pulled_back(node: Any, weights: Array) -> list[tuple[Any, Array]]:
     """Σ weights·node, for a linear atom, as such sums over its arguments."""
-    return [(a, LinearMap((steps,), (node.size, a.size)).adjoint(weights)) for a, steps in linear_steps(node)]
+    return [
+        (a, LinearMap((steps,), (node.size, a.size)).adjoint(weights))
+        for a, steps in linear_steps(node)
+    ]
 
 
 def _as_slopes(term: _LossTerm, weights: Array) -> Array | None:
@@ -155,7 +169,9 @@ def _as_slopes(term: _LossTerm, weights: Array) -> Array | None:
     else:
         slopes = np.linalg.lstsq(roots[0].T, weights)[0]
     missed = np.abs(steps.adjoint(slopes) - weights)
-    return slopes if np.all(missed <= NOISE * steps.entrywise(abs).adjoint(np.abs(slopes))) else None
+    return (
+        slopes if np.all(missed <= NOISE * steps.entrywise(abs).adjoint(np.abs(slopes))) else None
+    )
 
 
 class NormModel(NamedTuple):
@@ -179,16 +195,28 @@ class Recognised:
         with np.errstate(all="ignore"):
             objective = _Summands(problem.objective.expr, sign)
             self.atom, penalty = self._penalty(objective)
-            self._starts = dict(zip((v.id for v in self._variables), np.cumsum([0, *(v.size for v in self._variables)]), strict=False))
-            self._size = sum(variable.size for variable in self._variables)
+            self._starts = dict(
+                zip(
+                    (v.id for v in self._variables),
+                    np.cumsum([0, *(v.size for v in self._variables)]),
+                    strict=False,
+                )
+            )
+            self.size = sum(variable.size for variable in self._variables)
             composite = self._composite(objective, penalty)
-        argument = self.atom.args[0]
-        self.model = NormModel(composite, self.atom.present_norm(), argument.shape, self._is_symmetric(argument))
+        argument, self.atom_numbers = self.atom.args[0], [self.atom.memo.number]
+        self.model = NormModel(
+            composite, self.atom.present_norm(), argument.shape, self._is_symmetric(argument)
+        )
 
     def _penalty(self, objective: _Summands) -> tuple[NormAtom, Penalty]:
         """Also sets the factor from the ball's multiplier to the constraint's dual value."""
         constraints, norms, radius = self._problem.constraints, objective.norms, math.inf
-        if len(constraints) == 1 and type(constraints[0]) is cp.constraints.Inequality and not norms:
+        if (
+            len(constraints) == 1
+            and type(constraints[0]) is cp.constraints.Inequality
+            and not norms
+        ):
             if constraints[0].size != 1:
                 raise Unrecognised
             side = _Summands(constraints[0].expr)
@@ -210,7 +238,7 @@ class Recognised:
 
     def _composite(self, objective: _Summands, penalty: Penalty) -> Composite:
         """In the unknown z that starts with the norm's argument: the variables are steps(z) + shift."""
-        size, argument = self._size, self.atom.args[0]
+        size, argument = self.size, self.atom.args[0]
         self._change, self._shift = self._from_argument(argument)
         maps, offsets, parts = [], [], []
         for term in objective.losses:
@@ -229,11 +257,13 @@ class Recognised:
             raise Unrecognised
         linear = LinearMap((self._change,), (size, size)).adjoint(linear)
         A, free = A.after(*self._change, size=size), np.arange(argument.size, size)
-        return Composite(losses.LossSum(parts), A, offset, linear, float(total), penalty, argument.size, free)
+        return Composite(
+            losses.LossSum(parts), A, offset, linear, float(total), penalty, argument.size, free
+        )
 
     def _from_argument(self, argument: Any) -> tuple[Chain, Array]:
         """Each entry of the argument must be a multiple of an entry of its own, plus a constant."""
-        size = self._size
+        size = self.size
         if not argument.is_affine():
             raise Unrecognised
         A, offset = affine_map(argument, self._starts, size)
@@ -253,19 +283,27 @@ class Recognised:
     def _is_symmetric(self, argument: Any) -> bool:
         symmetric = False
         for variable in self._variables:
-            declared = {name for name, value in variable.attributes.items() if value is not None and value is not False}
+            declared = {
+                name
+                for name, value in variable.attributes.items()
+                if value is not None and value is not False
+            }
             if declared and not (variable is argument and declared <= {"symmetric", "PSD"}):
                 raise Unrecognised
             symmetric |= bool(declared)
         return symmetric
 
-    def unpack(self, status: str, value: float, x: Array | None, z: Array | None, seconds: float) -> None:
+    def unpack(
+        self, status: str, value: float, x: Array | None, z: Array | None, seconds: float
+    ) -> None:
         """Leave a result on the problem. z holds the multiplier of the norm."""
         primal, dual = {}, {}
         if x is not None:
             values = LinearMap((self._change,), (x.size, x.size)).apply(x) + self._shift
             for variable in self._variables:
-                primal[variable.id] = values[self._starts[variable.id] :][: variable.size].reshape(variable.shape)
+                primal[variable.id] = values[self._starts[variable.id] :][: variable.size].reshape(
+                    variable.shape
+                )
         for constraint in self._problem.constraints if z is not None else []:
             dual[constraint.id] = np.reshape(self._dual_factor * np.asarray(z), constraint.shape)
         internals.set_solution(self._problem, status, value, primal, dual, seconds)

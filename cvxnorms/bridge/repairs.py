@@ -60,16 +60,30 @@ class _WholeQuadForm(internals.QuadForm):
 
     def squares(self, args: list[cp.Expression], solver_context: Any = None, **_: Any) -> Model:
         sign = 1 if self.is_atom_convex() else -1
-        Q = sign * self.args[1].value
-        roots = np.sqrt(np.abs(Q.diagonal()))
-        inverse = sp.diags_array(1 / np.where(roots, roots, np.inf))
-        with warnings.catch_warnings(action="ignore"):  # of pivots that rounding made negative
-            scale, factor, _ = internals.decomp_quad(inverse @ Q @ inverse, cond=ROUNDING)
-        if not factor.size:
+        root = square_root(sign * self.args[1].value)
+        if not root.size:
             return cp.Constant(0.0), []
-        image = (sp.diags_array(roots) @ factor).T @ cp.vec(args[0], order="F")
+        image = root @ cp.vec(args[0], order="F")
         value, constraints = canonical((cp.sum_squares(image), []), solver_context)
-        return shaped(sign * scale * value, self.shape), constraints
+        return shaped(sign * value, self.shape), constraints
+
+
+def square_root(Q: Any) -> Any:
+    """R with RᵀR = Q, for a symmetric and semidefinite Q, to the rounding of each row."""
+    roots = np.sqrt(np.abs(Q.diagonal()))
+    inverse = sp.diags_array(1 / np.where(roots, roots, np.inf))
+    with warnings.catch_warnings(action="ignore"):  # of pivots that rounding made negative
+        scale, factor, negative = internals.decomp_quad(inverse @ Q @ inverse, cond=ROUNDING)
+    if negative.size and scale * abs(negative).max() ** 2 > DEFINITE_SHIFT:
+        raise ValueError(
+            "The matrix of a quad_form is not semidefinite, so the problem is not convex. "
+            "Clip its negative eigenvalues."
+        )
+    return (
+        (sp.diags_array(roots * np.sqrt(scale)) @ factor).T
+        if factor.size
+        else np.zeros((0, len(roots)))
+    )
 
 
 register(_WholeQuadForm, _WholeQuadForm.squares, frozenset({SOC}))

@@ -21,7 +21,7 @@ from cvxnorms.tolerances import NOISE, ROUNDING, SUM_ROUNDING
 
 
 class Penalty(NamedTuple):
-    """linear·t + quadratic·t², for t = f(x) ≤ radius."""
+    """linear·f + quadratic·f² where the norm f is at most `radius`, and +∞ elsewhere."""
 
     linear: float = 0.0
     quadratic: float = 0.0
@@ -73,7 +73,9 @@ def evaluate(problem: Composite, z: Array, norm: float, theta: Array) -> Evaluat
     terms += np.abs(theta) @ np.abs(offset)
     error = SUM_ROUNDING * terms + ROUNDING * abs(constant)
     # Aᵀθ and Az are plain sums, so their rounding is charged too, where it can be seen.
-    error += abs(theta @ (eta - offset) - (gradient - linear) @ z) + np.abs(gradient[free]) @ np.abs(z[free])
+    error += abs(theta @ (eta - offset) - (gradient - linear) @ z) + np.abs(
+        gradient[free]
+    ) @ np.abs(z[free])
     upper = value + error if feasible else math.inf
     magnitude = max(abs(value), CANCELLATION * terms)
     return Evaluated(theta, gradient, balanced, *map(float, (value, upper, error, magnitude)))

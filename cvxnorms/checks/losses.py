@@ -196,7 +196,9 @@ class LossSum:
 
     def __init__(self, losses: Sequence[Loss]) -> None:
         ends = np.cumsum([loss.weights.size for loss in losses])
-        self._parts = [(f, slice(end - f.weights.size, end)) for f, end in zip(losses, ends, strict=True)]
+        self._parts = [
+            (f, slice(end - f.weights.size, end)) for f, end in zip(losses, ends, strict=True)
+        ]
         self.slopes = np.concatenate([loss.slopes for loss in losses])
 
     def value(self, eta: Array) -> float:

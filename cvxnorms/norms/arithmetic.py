@@ -1,4 +1,4 @@
-"""Sums and scalings that lose nothing to rounding, and the removal of a solver's noise."""
+"""Scalings that lose nothing to rounding, and the removal of a solver's noise."""
 
 from typing import Any
 
@@ -6,19 +6,8 @@ import numpy as np
 
 from cvxnorms.arrays import Array, inf_norm
 
-# A plain cumulative sum of this many terms is right to rounding. A million would lose five digits.
-SHORT_SUM = 128
 # The share of its value that an estimate may leave out: see `ESTIMATE_GAP`.
 LEFT_OUT = 2e-7
-
-
-def running_sums(terms: Array) -> Array:
-    """Cumulative sums along the last axis, right to rounding however long it is."""
-    sums = terms.cumsum(axis=-1)
-    if terms.shape[-1] > SHORT_SUM:
-        lost = terms[..., 1:] - (sums[..., 1:] - sums[..., :-1])
-        sums[..., 1:] += lost.cumsum(axis=-1)
-    return sums
 
 
 def binary_scale(largest: Array | float) -> Any:

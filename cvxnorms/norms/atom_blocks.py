@@ -14,6 +14,7 @@ from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_array
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found
+from cvxnorms.solving.pieces import AtomPieces
 from cvxnorms.tolerances import NEGLIGIBLE, NOISE
 
 # Each atom is a dense column of the linear program.
@@ -41,6 +42,9 @@ class AtomBlocks(Blocks):
 
     def form(self, chosen: Chosen) -> Form:
         return atoms_form(chosen)
+
+    def pieces(self, chosen: Chosen) -> AtomPieces | None:
+        return AtomPieces(chosen)
 
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool

@@ -19,6 +19,7 @@ from cvxnorms.norms.base import Norm
 from cvxnorms.norms.oracle import OracleNorm
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
+from cvxnorms.solving.pieces import AtomPieces
 
 
 def atomic_norm(x: Any, atoms: Any, symmetric: bool = True) -> cp.Expression:
@@ -113,6 +114,9 @@ class ListedAtoms(ListedBlocks):
 
     def form(self, chosen: Chosen) -> Form:
         return atoms_form(self.matrix[chosen], self.matrix)
+
+    def pieces(self, chosen: Chosen) -> AtomPieces:
+        return AtomPieces(self.matrix[chosen])
 
     def values(self, u: Array) -> Array:
         return self.matrix @ u.ravel()

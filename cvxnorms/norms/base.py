@@ -16,6 +16,7 @@ from cvxnorms.bridge.compiling import compile_form
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_array, as_expression, as_nonnegative, is_single
@@ -25,7 +26,7 @@ from cvxnorms.norms.overrides import call_override, is_running
 from cvxnorms.norms.step_size import prox_near_threshold, search_step
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Polar
-from cvxnorms.solving.operators import Penalty, conic_bounds, conic_prox, nearest_in_domain
+from cvxnorms.solving.operators import conic_bounds, conic_prox, nearest_in_domain
 from cvxnorms.tolerances import ESTIMATE_GAP, SINGLE_ROUNDING, SUM_ROUNDING, VALUE_TOLERANCE
 
 # An array whose squared length is within this factor of 1 needs no rescaling.

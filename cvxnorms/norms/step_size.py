@@ -1,8 +1,4 @@
-"""The step t at which a prox is a projection or a squared prox, and the prox at its last step.
-
-x = prox(v, t) is the projection on a ball when f(x) is its radius, and the prox of c·f² when
-f(x) = t/2c. Both say f(x) = radius + slope·t, and the left side falls as t grows.
-"""
+"""The search for the step of a prox, as in `solving.shrinkage`, and the prox at its last step."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -12,10 +8,10 @@ import numpy as np
 
 from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.errors import AccuracyError
-from cvxnorms.norms.arithmetic import running_sums
 from cvxnorms.results import Bounds
-from cvxnorms.solving.operators import Penalty
+from cvxnorms.solving.shrinkage import step_line
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 # The root may be many decades from the first guess when the weights are: these reach 1e180.
@@ -26,25 +22,11 @@ MOST_BRENT_STEPS, NO_ABSOLUTE_TOLERANCE = 500, 1e-300
 NEAR_THRESHOLD = 1.001e-8
 
 
-def shrinkage_step(lengths: Array, weights: Array | None, penalty: Penalty) -> float:
-    """The step, if the norm of the prox is Σ weights·(lengths − t·weights)₊. None means ones."""
-    radius, slope = _line(penalty)
-    if weights is None:
-        totals = running_sums(np.sort(lengths)[::-1])
-        rates = np.arange(1.0, totals.size + 1)
-    else:
-        order = np.argsort(-lengths / weights)
-        totals = running_sums((lengths * weights)[order])
-        rates = running_sums(weights[order] ** 2)
-    # The sum is the largest of the lines that keep its first terms, and so is their root.
-    return float(((totals - radius) / (rates + slope)).max(initial=0))
-
-
 def search_step(
     size_at: Callable[[float], float], size: float, square: float, penalty: Penalty, budget: Budget
 ) -> float | None:
     """The step, if one is found. `size_at(t)` is f(prox(v, t)), `size` f(v) and `square` ‖v‖²."""
-    radius, slope = _line(penalty)
+    radius, slope = step_line(penalty)
     if size <= radius:
         return 0.0
 
@@ -89,8 +71,3 @@ def prox_near_threshold(t: float, dual: Bounds) -> Array | None:
     if t >= dual.lower * (1 - SUM_ROUNDING):
         return np.zeros_like(atom)
     return (dual.lower - t) / np.vdot(atom, atom) * atom + 0.0
-
-
-def _line(penalty: Penalty) -> tuple[float, float]:
-    """The radius and the slope."""
-    return (0.0, 0.5 / penalty.quadratic) if penalty.quadratic else (penalty.radius, 0.0)

@@ -11,13 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from cvxnorms.arrays import Array, Shape, inf_norm
+from cvxnorms.arrays import Array, Indices, Shape, inf_norm
 from cvxnorms.bridge.compiling import compile_piece
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import TooLargeError
 from cvxnorms.results import Bounds, Decomposition
+from cvxnorms.solving.pieces import Pieces
 from cvxnorms.tolerances import NEGLIGIBLE, NOISE, VALUE_TOLERANCE
 
 # Past this many small cones, a conic solve takes minutes.
@@ -105,6 +106,15 @@ class Blocks(ABC):
         found = Decomposition.of(costs[used], pieces[used] / costs[used, None], x.shape)
         free = ~used & (np.abs(pieces).max(axis=1) > VALUE_TOLERANCE * inf_norm(x))
         return replace(found, remainder=pieces[free].sum(axis=0).reshape(x.shape))
+
+    def pieces(self, chosen: Chosen) -> Pieces | None:
+        """The pieces on some blocks, if their prox is a closed form. The proximal route needs it."""
+        return None
+
+    @property
+    def ignored(self) -> Indices:
+        """The flat indices of x that cost nothing, and need no piece."""
+        return np.zeros(0, dtype=np.intp)
 
     def full_form(self) -> Form:
         """The conic form on all the blocks."""

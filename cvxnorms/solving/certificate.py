@@ -43,6 +43,8 @@ class Certificate:
         The worst relative residual of the optimality conditions.
     history : tuple
         For each round, its `seconds`, `lower`, `upper` and number of `blocks`.
+    route : "proximal" or "conic"
+        Which of the two gave the point.
     """
 
     status: str
@@ -52,6 +54,7 @@ class Certificate:
     gap: float
     residual: float
     history: tuple[Round, ...]
+    route: str
     _evaluations: tuple[Evaluation, ...] = field(default=())
 
     def decomposition(self, expression: cp.Expression | None = None) -> Decomposition:
@@ -87,7 +90,7 @@ class Certificate:
         if self.history:
             last = self.history[-1]
             lines.append(
-                f"  rounds  {len(self.history)}, {last.blocks} blocks, {last.seconds:.2g} s"
+                f"  route   {self.route}, {len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"
             )
         return "\n".join(lines)
 

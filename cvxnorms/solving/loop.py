@@ -82,7 +82,7 @@ class Loop:
                 self._grow(candidate, at, entering)
             else:
                 self._stop(candidate, at)
-                if not (self._widen(candidate) or self._insist()):
+                if not (self.problem.last_resort and (self._widen(candidate) or self._insist())):
                     return self.outcome
 
     def _solve_and_price(self) -> tuple[Candidate | None, list[PrimalDual], list[Chosen | None]]:
@@ -107,10 +107,12 @@ class Loop:
         for candidate in self.problem.solve(self.budget, goal):
             if last is None:
                 value, _, magnitude, *_ = candidate.estimate
-                falling = value < self.last_value - USABLE * magnitude and not watched
+                falling = value < self.last_value - USABLE * magnitude
                 self.last_value = value
             last = candidate
-            early = falling or candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
+            bounded = candidate.verdict.upper < math.inf
+            early = (falling and not watched) or (bounded and not candidate.polished)
+            early |= candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
             if early and candidate.estimate.error <= PRICEABLE and not self._is_out_of_time():
                 falling = False
                 yield candidate, False
@@ -199,7 +201,7 @@ class Loop:
     def _record(self, candidate: Candidate, at: list[PrimalDual], final: bool) -> None:
         """Take the bounds that the candidate gives, now that its blocks are priced."""
         judged, error = self.goal.judged, candidate.estimate.error
-        if candidate.status != OPTIMAL or not ((judged and final) or error <= self._usable_error()):
+        if candidate.status != OPTIMAL or not (judged or error <= self._usable_error()):
             return
         violations = [0.0 if s.polar else s.violation for s in self.sets]
         verdict = candidate.verdict if judged else candidate.estimate.as_verdict()
@@ -215,7 +217,8 @@ class Loop:
                 s.violation * p.multiplier for s, p in zip(self.sets, at, strict=True) if s.polar
             )
             upper = verdict.upper + charge
-            if upper <= self.outcome.upper or candidate.meets(self.goal) or not judged:
+            better = upper <= self.outcome.upper and (final or upper < math.inf)
+            if better or candidate.meets(self.goal) or not judged:
                 self.outcome.accept(candidate, upper, at, violations)
         self.outcome.raise_lower(lower)
 

@@ -10,6 +10,7 @@ from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.bridge.compiling import Epigraph, Master
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import NONNEG, Cones
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, Aim, Goal
 from cvxnorms.conic.form import Form
@@ -35,14 +36,6 @@ SHORT = 1e-6
 LEAST_COSINE = 1e-6
 # A dense x needs about a block for each entry, so a working set pays only on many times more.
 BLOCKS_PER_ENTRY = 30
-
-
-class Penalty(NamedTuple):
-    """linear·f + quadratic·f² where the norm f is at most `radius`, and +∞ elsewhere."""
-
-    linear: float = 0.0
-    quadratic: float = 0.0
-    radius: float = math.inf
 
 
 class Nearest(NamedTuple):

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import Executor
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,16 +12,16 @@ import numpy as np
 
 from cvxnorms.arrays import Array
 from cvxnorms.bridge.compiling import Compiled, Master
+from cvxnorms.bridge.recognition import NormModel, Recognised
 from cvxnorms.bridge.trees import identity
 from cvxnorms.budget import Budget
 from cvxnorms.conic.candidate import Goal
 from cvxnorms.inputs import as_array, as_choice, as_count, same_up_to_ones
-from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.certificate import Certificate
-from cvxnorms.solving.curved import minimise_curved
-from cvxnorms.solving.outcome import Outcome
+from cvxnorms.solving.conclusion import conclude
 from cvxnorms.solving.progress import Progress
-from cvxnorms.solving.solve import check_parameters, checked_goal, cleared_on_failure, conclude
+from cvxnorms.solving.routes import Router, Solved
+from cvxnorms.solving.solve import check_parameters, checked_goal, cleared_on_failure
 
 
 class _Trace(NamedTuple):
@@ -118,20 +117,14 @@ def path(
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}.")
     chunks = as_count(os.cpu_count() or 1 if chunks is None else chunks, "chunks")
-    sweep = _Sweep(goal, time_limit)
+    Budget(time_limit)  # refuses a bad limit before anything changes
 
     certificates, found = [], []
     line = Progress(as_choice(progress, "progress", (None, True, False)), len(values))
     with line, cleared_on_failure(problem):
-        compilations = _compilations(problem, parameter, values)
-        solved: Iterator[tuple[Compiled, Outcome]]
-        if executor is None:
-            solved = ((compiled, sweep.next(compiled.master)) for compiled in compilations)
-        else:
-            solved = _in_parallel(list(compilations), sweep, executor, chunks)
-        for value, (compiled, outcome) in zip(values, solved, strict=True):
-            parameter.value = value
-            certificates.append(conclude(problem, compiled, outcome, Budget(time_limit)))
+        sweep = _Sweep(problem, parameter, values, goal, time_limit)
+        for solved in sweep.in_parallel(executor, chunks) if executor else sweep.in_turn():
+            certificates.append(conclude(problem, solved, Budget(time_limit)))
             found.append(problem.solution.primal_vars)
             line.show(steps=1)
     traces = tuple(
@@ -164,49 +157,65 @@ def _dense(value: Any, variable: cp.Variable) -> Array:
     return value.toarray() if hasattr(value, "toarray") else value
 
 
-def _compilations(
-    problem: cp.Problem, parameter: cp.Parameter, values: Array
-) -> Iterator[Compiled]:
-    last = None
-    for value in values:
-        parameter.value = value
-        compiled = Compiled(problem)
-        program = compiled.master.program
-        # Most parameters leave the matrix alone, and one copy of it then serves every value.
-        if last is not None and last.shape == program.A.shape and not (last != program.A).nnz:
-            compiled.master = compiled.master._replace(program=replace(program, A=last))
-        last = compiled.master.program.A
-        yield compiled
+class _Sweep(NamedTuple):
+    """Each method yields the solves in order, with the parameter at the value of each."""
+
+    problem: cp.Problem
+    parameter: cp.Parameter
+    values: Array
+    goal: Goal
+    time_limit: float | None
+
+    def in_turn(self) -> Iterator[Solved]:
+        router = Router(self.goal)
+        for self.parameter.value in self.values:
+            yield router.solve(self.problem, Budget(self.time_limit))
+
+    def in_parallel(self, executor: Executor, chunks: int) -> Iterator[Solved]:
+        """Only arrays and norms travel: CVXPY's objects would clash with a worker's numbering."""
+        router, forms = Router(self.goal), list(self._forms())
+        jobs = [f.model if isinstance(f, Recognised) else f.master for f in forms]
+        size = -(-len(jobs) // chunks)
+        futures = [
+            executor.submit(_run, jobs[first : first + size], self.goal, self.time_limit)
+            for first in range(0, len(jobs), size)
+        ]
+        try:
+            outcomes = (outcome for future in futures for outcome in future.result())
+            for self.parameter.value, form, outcome in zip(
+                self.values, forms, outcomes, strict=True
+            ):
+                if isinstance(form, Recognised):
+                    yield router.finish(self.problem, form, outcome, Budget(self.time_limit))
+                else:
+                    yield Solved(form, outcome)
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _forms(self) -> Iterator[Recognised | Compiled]:
+        last = None
+        for self.parameter.value in self.values:
+            form = Router(self.goal).recognise(self.problem) or Compiled(self.problem)
+            if isinstance(form, Compiled):
+                program = form.master.program
+                # Most parameters leave the matrix alone, and one copy of it serves every value.
+                if (
+                    last is not None
+                    and last.shape == program.A.shape
+                    and not (last != program.A).nnz
+                ):
+                    form.master = form.master._replace(program=replace(program, A=last))
+                last = form.master.program.A
+            yield form
 
 
-class _Sweep:
-    """Solves masters in turn, each from the working sets of the one before."""
-
-    def __init__(self, goal: Goal, time_limit: float | None) -> None:
-        Budget(time_limit)  # refuses a bad limit before anything changes
-        self._goal, self._time_limit = goal, time_limit
-        self._starts: list[Chosen | None] = []
-
-    def next(self, master: Master) -> Outcome:
-        starts = self._starts if len(self._starts) == len(master.epigraphs) else []
-        outcome = minimise_curved(master, Budget(self._time_limit), self._goal, starts)
-        self._starts = [reading.chosen for reading in outcome.primal_duals]
-        return outcome
-
-    def run(self, masters: list[Master]) -> list[Outcome]:
-        return list(map(self.next, masters))
-
-
-def _in_parallel(
-    compilations: list[Compiled], sweep: _Sweep, executor: Executor, chunks: int
-) -> Iterator[tuple[Compiled, Outcome]]:
-    """Only matrices travel: CVXPY's objects would clash with a worker's own numbering."""
-    size = -(-len(compilations) // chunks)
-    runs = [compilations[first : first + size] for first in range(0, len(compilations), size)]
-    futures = [executor.submit(copy(sweep).run, [c.master for c in run]) for run in runs]
-    try:
-        for run, future in zip(runs, futures, strict=True):
-            yield from zip(run, future.result(), strict=True)
-    finally:
-        for future in futures:
-            future.cancel()
+def _run(jobs: list[NormModel | Master], goal: Goal, time_limit: float | None) -> list[Any]:
+    """A worker's outcomes, each from where the last ended."""
+    router = Router(goal)
+    return [
+        router.conic(job, Budget(time_limit))
+        if isinstance(job, Master)
+        else router.proximal(job, Budget(time_limit))
+        for job in jobs
+    ]

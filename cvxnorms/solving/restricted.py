@@ -27,6 +27,8 @@ class RestrictedProblem(Protocol):
     """What the working-set loop needs. It grows `working_sets` between solves."""
 
     working_sets: list[WorkingSet]
+    #: Whether no other route will take over if this one fails.
+    last_resort: bool
 
     def solve(self, budget: Budget, goal: Goal) -> Iterator[Candidate]:
         """Ever better candidates, on the present working sets."""
@@ -45,6 +47,8 @@ class RestrictedProblem(Protocol):
 
 class ConicProblem:
     """A restricted problem as one cone program."""
+
+    last_resort = True
 
     def __init__(self, master: Master, starts: Sequence[Chosen | None] = ()) -> None:
         self.master = master
@@ -68,8 +72,11 @@ class ConicProblem:
             (m, n), shape = form.W.shape, epigraph.shape
             u, multiplier = -(point.z[row : row + m] @ form.X).reshape(shape), point.z[row + m]
             t, latent = x[epigraph.column], point.x[column : column + n]
+            chosen, costs = working_set.chosen, None
+            if chosen is not None and len(chosen) and not working_set.polar:
+                costs = (form.cost * latent)[form.cost > 0].reshape(len(chosen), -1).sum(axis=1)
             found.append(
-                PrimalDual(argument.reshape(shape), t, u, multiplier, latent, working_set.chosen)
+                PrimalDual(argument.reshape(shape), t, u, multiplier, latent, chosen, costs)
             )
             row, column = row + m + 1, column + n
         return found

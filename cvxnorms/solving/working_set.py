@@ -1,5 +1,6 @@
 """The blocks of one norm that a solve is using, and the pricing of those that it leaves out."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class PrimalDual(NamedTuple):
     multiplier: float
     latent: Array
     chosen: Chosen | None
+    costs: Array | None = None  # of each block's piece
 
 
 class WorkingSet:
@@ -45,8 +47,12 @@ class WorkingSet:
     by more than the accuracy of the blocks' values.
     """
 
-    def __init__(self, norm: Gauge | Form, shape: Shape, start: Chosen | None = None) -> None:
+    def __init__(
+        self, norm: Gauge | Form, shape: Shape, start: Chosen | None = None, conic: bool = True
+    ) -> None:
         structure = norm if isinstance(norm, Form) else norm.working_form(shape)
+        self._conic = conic
+        self._form: Form | None = None
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None
         self.chosen: Chosen | None = None
@@ -54,10 +60,19 @@ class WorkingSet:
         self._dropped: set[bytes] = set()
         self._batch, self._rounds = FIRST_BATCH, 0
         if isinstance(structure, Form):
-            self.form = structure
+            self._form = structure
         else:
             self.blocks = blocks = structure.blocks if isinstance(structure, Polar) else structure
             self._choose(blocks, blocks.none if start is None else start)
+
+    @property
+    def form(self) -> Form:
+        """The conic form on the chosen blocks."""
+        if self._form is None:
+            assert self.blocks is not None
+            form = self.blocks.form(np.asarray(self.chosen))
+            self._form = form.dual() if self.polar else form
+        return self._form
 
     @property
     def complete(self) -> bool:
@@ -70,8 +85,9 @@ class WorkingSet:
 
     @property
     def crowded(self) -> bool:
-        """Whether the working set alone is more than a solver should be given."""
-        return self.blocks is not None and len(np.asarray(self.chosen)) > self.blocks.limit
+        """Whether the working set alone is more than a conic solver should be given."""
+        most = self.blocks.limit if self.blocks and self._conic else math.inf
+        return self.chosen is not None and len(self.chosen) > most
 
     def price(self, at: PrimalDual, margin: float, budget: Budget, prove: bool) -> Chosen | None:
         """The blocks left out that would improve the solution, if any are found."""
@@ -83,12 +99,16 @@ class WorkingSet:
         known, level, margin = set(_keys(chosen)), max(level, 0), max(margin, blocks.accuracy)
         threshold = level * (1 + margin)
         while True:
-            found = blocks.search(point, threshold, self._batch, chosen, budget, prove)
+            # At a loose point, the blocks in use are above the level too.
+            count = self._batch + len(chosen) * (not prove and not self._conic)
+            found = blocks.search(point, threshold, count, chosen, budget, prove)
             self.violation, self.proved = max(found.upper - level, 0), found.upper <= threshold
             self.settled = self.violation <= blocks.accuracy * level
             self.settled |= self.proved and margin == blocks.accuracy
             above = found.blocks[found.values > threshold]
-            new = above[[key not in known for key in _keys(above)]]
+            new = above[[key not in known for key in _keys(above)]][
+                : None if self._conic else self._batch
+            ]
             if len(new) or not len(above) or not prove:
                 return new if len(new) else None
             # Only rounding lifts a block of the working set above its level.
@@ -118,25 +138,24 @@ class WorkingSet:
         assert self.blocks is not None
         assert self.chosen is not None
         kept = self.chosen
-        if at is not None and len(kept) and not self.polar:
-            paid = (self.form.cost * at.latent)[self.form.cost > 0]
-            paid = paid.reshape(len(kept), -1).sum(axis=1)
+        if at is not None and at.costs is not None and len(kept):
             keys = np.array(_keys(kept), dtype=object)
-            idle = (paid <= IDLE * paid.max()) & [key not in self._dropped for key in keys]
+            idle = (at.costs <= IDLE * at.costs.max()) & [key not in self._dropped for key in keys]
             self._dropped.update(keys[idle])
             kept = kept[~idle]
         if len(kept) >= MOST_STAY * len(self.chosen) > 0 and len(new) >= self._batch / 2:
             self._batch *= 2 if self.open_ended else 4
         self._rounds += 1
-        affordable = self._rounds * ROUND_COST * len(self.chosen) / (self.form.cost.size or 1)
+        affordable = 0.0
+        if self._conic:
+            affordable = self._rounds * ROUND_COST * len(self.chosen) / (self.form.cost.size or 1)
         self._choose(self.blocks, np.concatenate([kept, new]), affordable)
 
     def _choose(self, blocks: Blocks, chosen: Chosen, affordable: float = 0.0) -> None:
         most = max(FEW_BLOCKS, len(chosen) / MOST_BLOCKS, affordable)
         if not self.open_ended and blocks.count <= most:
             chosen = blocks.every()
-        form = blocks.form(chosen)
-        self.chosen, self.form = chosen, form.dual() if self.polar else form
+        self.chosen, self._form = chosen, None
 
 
 def _keys(blocks: Chosen) -> list[bytes]:

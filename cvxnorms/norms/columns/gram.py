@@ -4,9 +4,9 @@ import numpy as np
 
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Bounds
-from cvxnorms.solving.operators import Penalty
 from cvxnorms.tolerances import SUM_ROUNDING
 
 

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
 from cvxnorms.conic.form import Form
 from cvxnorms.norms.arithmetic import without_noise
@@ -20,7 +21,7 @@ from cvxnorms.norms.columns.orthogonality import OrthogonalityNorm
 from cvxnorms.norms.columns.subsets import PRICE_GAP, Subsets
 from cvxnorms.norms.step_size import prox_near_threshold
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving.operators import Penalty, conic_bounds
+from cvxnorms.solving.operators import conic_bounds
 from cvxnorms.tolerances import SUM_ROUNDING, VALUE_TOLERANCE
 
 # An answer shorter than this share of the input is beyond a solver, and the best atom stands in.

@@ -13,12 +13,12 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.norms.columns.convexity import admissible, signed, unit_diagonal
 from cvxnorms.norms.columns.gram import ColumnNorm
 from cvxnorms.norms.columns.gram_forms import each_row
 from cvxnorms.norms.step_size import first_root
 from cvxnorms.results import Bounds
-from cvxnorms.solving.operators import Penalty
 from cvxnorms.tolerances import NEGLIGIBLE, NOISE
 
 # Relative to the diagonal of K: it makes singular weights definite, and moves a prox by as much.

@@ -11,6 +11,7 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import PSD
 from cvxnorms.conic.form import Form
 from cvxnorms.inputs import as_choice
@@ -20,9 +21,8 @@ from cvxnorms.norms.factors.sparsity import FactorNorm
 from cvxnorms.norms.factors.submatrices import Rectangles
 from cvxnorms.norms.groups import k_support_operators
 from cvxnorms.norms.groups.k_support import ColumnKSupport
-from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving.operators import Penalty
+from cvxnorms.solving.shrinkage import shrinkage_step
 from cvxnorms.tolerances import SUM_ROUNDING
 
 

@@ -13,6 +13,7 @@ from cvxnorms.conic.form import Form
 from cvxnorms.norms.factors import search
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
+from cvxnorms.solving.pieces import MatrixPieces, SemidefinitePieces
 from cvxnorms.tolerances import NOISE
 
 
@@ -53,6 +54,9 @@ class Rectangles(_Submatrices):
         (m, n), k = self.shape, self.k
         targets = (chosen[:, :k, None] * n + chosen[:, None, k:]).reshape(-1, k * self.q)
         return self._form(sp.eye_array(m * n), targets, positions(self.side)[:k, k:].ravel(), 0.5)
+
+    def pieces(self, chosen: Chosen) -> MatrixPieces:
+        return MatrixPieces(chosen[:, : self.k], chosen[:, self.k :], self.shape[1])
 
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool
@@ -109,6 +113,9 @@ class Principals(_Submatrices):
         link = sp.eye_array(p * p) - selection(mirror.ravel(), p * p)
         rows, columns, _ = triangle(self.side)
         return self._form(link, chosen[:, rows] * p + chosen[:, columns], np.arange(self.stored), 1)
+
+    def pieces(self, chosen: Chosen) -> SemidefinitePieces:
+        return SemidefinitePieces(chosen, chosen, self.shape[1])
 
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool

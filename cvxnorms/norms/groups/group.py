@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
@@ -19,9 +20,9 @@ from cvxnorms.norms.forms import zero_form
 from cvxnorms.norms.groups.latent import GroupBlocks
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
 from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
-from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving.operators import Penalty, conic_bounds, conic_prox
+from cvxnorms.solving.operators import conic_bounds, conic_prox
+from cvxnorms.solving.shrinkage import shrinkage_step
 from cvxnorms.tolerances import NEGLIGIBLE, SUM_ROUNDING
 
 # A longer step zeroes every group too, and its square would overflow.

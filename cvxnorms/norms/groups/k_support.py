@@ -10,14 +10,14 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import NONNEG, SOC
 from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.forms import below_product
 from cvxnorms.norms.groups import k_support_operators as operators
-from cvxnorms.norms.step_size import shrinkage_step
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving.operators import Penalty
+from cvxnorms.solving.shrinkage import shrinkage_step
 
 
 def k_support_norm(x: Any, k: int) -> cp.Expression:

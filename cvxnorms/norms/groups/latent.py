@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.arrays import Array, Indices, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import SOC, Cones
@@ -19,6 +19,7 @@ from cvxnorms.norms.groups.variational import prox_multipliers, value_multiplier
 from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
+from cvxnorms.solving.pieces import VectorPieces
 from cvxnorms.tolerances import NEGLIGIBLE, VALUE_TOLERANCE
 
 # The multipliers are found this much closer than the gap asked for, which rounding then widens.
@@ -140,6 +141,15 @@ class GroupBlocks(ListedBlocks):
         total = sp.csr_array((np.ones(flat.size), (flat, tails)), shape=(size, cost.size))[linked]
         link, cones = selection(linked, size), Cones.of(SOC, sizes)
         return Form.of_pieces(link, total, sp.eye_array(cost.size), cost, cones)
+
+    def pieces(self, chosen: Chosen) -> VectorPieces:
+        flat, owner = entries(self.groups.take(chosen), self.shape)
+        free = ~self.penalised[flat // math.prod(self.shape[1:])]
+        return VectorPieces(flat, owner, self.weights[chosen], free)
+
+    @property
+    def ignored(self) -> Indices:
+        return np.flatnonzero(np.repeat(~self.penalised, math.prod(self.shape[1:])))
 
     def values(self, u: Array) -> Array:
         return group_lengths(u, self.groups, 2) / self.weights

@@ -10,9 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cvxnorms.arrays import Array, Indices
+from cvxnorms.arrays import Array, Indices, running_sums
 from cvxnorms.groups import Groups
-from cvxnorms.norms.arithmetic import running_sums
 from cvxnorms.tolerances import SUM_ROUNDING
 
 _TINY = 1e-170  # below any length whose square is not zero

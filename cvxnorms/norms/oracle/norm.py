@@ -11,6 +11,7 @@ from cvxnorms.arrays import Array, Shape, inf_norm
 from cvxnorms.bridge.compiling import Master
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.errors import AccuracyError
 from cvxnorms.norms.atom_blocks import AtomBlocks, ranked
 from cvxnorms.norms.base import Norm
@@ -20,7 +21,7 @@ from cvxnorms.results import Bounds
 from cvxnorms.solving.blocks import Chosen, Found
 from cvxnorms.solving.curved import CurvedBlocks, newton_steps
 from cvxnorms.solving.loop import minimise
-from cvxnorms.solving.operators import PROX_GOAL, Penalty, conic_bounds, prox_problem
+from cvxnorms.solving.operators import PROX_GOAL, conic_bounds, prox_problem
 from cvxnorms.solving.working_set import PrimalDual
 from cvxnorms.tolerances import NOISE, SUM_ROUNDING, VALUE_TOLERANCE
 
@@ -133,6 +134,9 @@ class OracleBlocks(AtomBlocks, CurvedBlocks):
     def __init__(self, oracle: Oracle) -> None:
         super().__init__(oracle.shape)
         self.oracle, self._seen = oracle, self.none
+
+    def pieces(self, chosen: Chosen) -> None:
+        """Flat cuts would leave the root of the gap in x."""
 
     def best_atoms(self, u: Array, count: int) -> Array:
         return self.oracle.ask(u.ravel()).reshape(1, *u.shape)
