@@ -14,11 +14,11 @@ SECTIONS = {
     "compile": "compiling",
     "prox": "proxes",
     "reach": "reach",
-    "p53": "p53",
+    "fits": "fits",
     "import": "importing",
     "wide": "wide",
 }
-PACKAGES = "cvxnorms cvxpy clarabel scs numpy scipy celer skglm spams-bin modopt pyproximal copt"
+PACKAGES = "cvxnorms cvxpy clarabel scs numpy scipy celer skglm scikit-learn spams-bin modopt pyproximal copt"
 THREAD_POOLS = "OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"
 
 LEGEND = """\
