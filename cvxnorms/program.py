@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, with_data
+from cvxnorms.arrays import Array, Indices, Mask, with_data
 from cvxnorms.cones import Cones
 
 
@@ -38,6 +38,8 @@ class Program:
     column_labels: Indices
     #: The rounding that b has from the computation that gave it, for each row or for all.
     b_error: Array | float = 0.0
+    #: The entries of b that may be rounding in place of 0.
+    doubtful: Mask | bool = False
 
     @cached_property
     def At(self) -> sp.csc_array:

@@ -74,7 +74,7 @@ def test_a_skewed_matrix_may_be_singular_but_not_indefinite():
         return cn.solve(cp.Problem(cp.Minimize(form), [x >= 1, x <= 2])).value
 
     assert solve([[1.0, 2], [0, 1]]) == pytest.approx(4, rel=1e-8)
-    with pytest.raises(ValueError, match="not positive semidefinite"):
+    with pytest.raises(ValueError, match="not semidefinite"):
         solve([[1.0, 4], [0, 1]])
 
 

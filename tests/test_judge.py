@@ -43,7 +43,7 @@ def point(*parts):
 
 def holds(cones, v):
     v = np.array(v, float)
-    return in_cones(cones, v, ROUNDING * entry_sizes(cones, np.abs(v)))
+    return in_cones(cones, v, ROUNDING * entry_sizes(cones, v))
 
 
 @pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
@@ -136,7 +136,7 @@ def test_new_units_keep_every_cone(refit, seed):
     scaled = refit(scaling.fit_to_entries(scaling.fit_to_data(data), guess), guess)
     s, z = split(scaled.program.cones, rng.normal(size=m))
     _, s_given, z_given = scaled.leave(Point(np.zeros(5), s, z))
-    assert in_cones(cones, s_given, 1e-12 * entry_sizes(cones, np.abs(s_given)))
+    assert in_cones(cones, s_given, 1e-12 * entry_sizes(cones, s_given))
     assert abs(s_given @ z_given) <= 1e-12 * np.abs(s_given) @ np.abs(z_given)
     outside = scaled.leave(Point(np.zeros(5), s - 1e-3 * z, z)).s
     assert not holds(cones, outside)

@@ -37,11 +37,19 @@ def objective_if_feasible(problem: cp.Problem, budget: Budget) -> float:
             return math.inf
         sides = [plain.objective.expr, *(side for c in plain.constraints for side in c.args)]
         limits = [*plain.constraints, *(c for side in sides for c in side.domain)]
-        if not all(np.all(constraint.residual == 0) for constraint in limits):
+        if not all(map(_holds, limits)):
             return math.inf
         value = float(np.real(plain.objective.value))
     value = -value if isinstance(problem.objective, cp.Maximize) else value
     return value + NOISE * abs(value) if math.isfinite(value) else math.inf
+
+
+def _holds(constraint: cp.Constraint) -> bool:
+    try:
+        with np.errstate(under="raise"):  # or exp(−800) would be at most 0
+            return bool(np.all(constraint.residual == 0))
+    except FloatingPointError:
+        return False
 
 
 _PLAIN = (

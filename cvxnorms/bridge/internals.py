@@ -23,6 +23,7 @@ try:
     from cvxpy.atoms.atom import Atom
     from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
     from cvxpy.atoms.elementwise.power import Power, PowerApprox
+    from cvxpy.atoms.geo_mean import GeoMean
     from cvxpy.atoms.pnorm import Pnorm, PnormApprox
     from cvxpy.atoms.quad_form import QuadForm, decomp_quad
     from cvxpy.atoms.quad_over_lin import quad_over_lin as QuadOverLin
@@ -109,6 +110,7 @@ __all__ = [
     "AffAtom",
     "Atom",
     "DivExpression",
+    "GeoMean",
     "Huber",
     "MulExpression",
     "NegExpression",

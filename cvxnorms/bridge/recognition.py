@@ -19,7 +19,7 @@ from cvxnorms.bridge import internals
 from cvxnorms.bridge.affine import Unrecognised, affine_map, are_same, constant, linear_steps
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom
 from cvxnorms.bridge.gauge import Gauge
-from cvxnorms.bridge.repairs import square_root
+from cvxnorms.bridge.repairs import check_semidefinite, square_root
 from cvxnorms.checks import losses
 from cvxnorms.checks.duality import Composite, Penalty
 from cvxnorms.linear import Chain, LinearMap, Product, Scale, Take
@@ -72,7 +72,8 @@ class _Summands:
             self._add_squares(node.args[0], np.full(node.args[0].size, each))
         elif kind is internals.QuadForm and not node.args[1].is_complex():
             sign, Q = 1 if node.is_atom_convex() else -1, constant(node.args[1], dense=False)
-            root = square_root(sign * (Q + Q.T) / 2)
+            check_semidefinite(Q := sign * (Q + Q.T) / 2)
+            root = square_root(Q)
             root = sp.csc_array(root) if sp.issparse(root) else root
             self._add_loss(
                 losses.Squares,

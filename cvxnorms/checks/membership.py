@@ -22,24 +22,24 @@ from cvxnorms.tolerances import ROUNDING
 _SMALLEST = np.finfo(float).tiny
 
 
-def entry_sizes(cones: Cones, terms: Array) -> Array:
-    """The size whose rounding each entry has, given the sizes of its own terms.
+def entry_sizes(cones: Cones, values: Array, terms: Array | float = 0.0) -> Array:
+    """The size whose rounding each entry of a vector has: that of its own terms, or of its cone.
 
-    A length has the rounding of the longest entry in it, and an entry off the diagonal of a
-    matrix has that of the geometric mean of the two on it. Nothing else is shared.
+    A length has the rounding of its largest entry, and an entry off the diagonal of a matrix has
+    that of the geometric mean of the two on it. One row's terms never count for another row.
     """
-    sizes = terms.copy()
+    sizes = np.abs(values)
     for rows in cones.batches(SOC):
-        sizes[rows] = terms[rows].max(axis=1, keepdims=True)
+        sizes[rows] = sizes[rows].max(axis=1, keepdims=True)
     for rows in cones.batches(ROTATED):
-        mean = np.sqrt(terms[rows[:, :2]]).prod(axis=1, keepdims=True)
-        sizes[rows[:, 2:]] = np.maximum(terms[rows[:, 2:]].max(axis=1, keepdims=True), mean)
+        mean = np.sqrt(sizes[rows[:, :2]]).prod(axis=1, keepdims=True)
+        sizes[rows[:, 2:]] = np.maximum(sizes[rows[:, 2:]].max(axis=1, keepdims=True), mean)
+    sizes = np.maximum(sizes, terms)
     for rows in cones.batches(PSD):
         i, j, _ = triangle(side := side_of(rows.shape[1]))
-        diagonal = terms[rows[:, i == j]]
-        roots = np.sqrt(diagonal + ROUNDING * diagonal.max(axis=1, keepdims=True))
+        roots = np.sqrt(np.abs(values[rows[:, i == j]]))
         # An eigenvalue gathers the rounding of a whole row.
-        sizes[rows] = side * np.maximum(terms[rows], roots[:, i] * roots[:, j])
+        sizes[rows] = side * np.maximum(sizes[rows], roots[:, i] * roots[:, j])
     return sizes
 
 
@@ -59,8 +59,8 @@ def in_cones(cones: Cones, v: Array, allowed: Array) -> bool:
         holds.append(_semidefinite(v[rows], allowed[rows], i == j))
     for rows in cones.batches(EXP):
         x, y, z = rows.T
-        # y·exp(x/y) ≤ z, whose logarithm has the rounding of y. Underflow leaves z at 0.
-        least, most = v[x] - allowed[x] - allowed[y], raised[z] + _SMALLEST
+        # y·exp(x/y) ≤ z, whose logarithm has the rounding of y.
+        least, most = v[x] - allowed[x] - allowed[y], raised[z]
         holds.append(np.any([least <= -rel_entr(e[y], most) for e in (v, shrunk, raised)], axis=0))
         holds += [raised[y] >= 0, raised[z] >= 0]
     for rows in cones.batches(POWER):
@@ -75,7 +75,7 @@ def in_cones(cones: Cones, v: Array, allowed: Array) -> bool:
 def in_dual_cones(cones: Cones, z: Array) -> bool:
     """Whether z is in the dual cones, to its own rounding. A zero cone's dual is everything."""
     v = cones.from_dual(z) * (cones.row_kinds != ZERO)
-    return in_cones(cones, v, ROUNDING * entry_sizes(cones, np.abs(v)))
+    return in_cones(cones, v, ROUNDING * entry_sizes(cones, v))
 
 
 def _lengths(rows: Array) -> Array:

@@ -56,10 +56,7 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     """`low` may hold further digits of the point, which narrow the bounds where terms cancel."""
     x, s, z = point
     primal, dual = constraint_rows(program, point, low), stationarity_rows(program, point, low)
-    primal_allowed, dual_allowed = (
-        primal_allowance(program, primal),
-        dual_allowance(program, z, dual),
-    )
+    primal_allowed, dual_allowed = primal_allowance(program, primal), ROUNDING * dual.terms
     missed = np.abs(primal.values - s)
 
     doubled_slope = affine(2 * program.q, (program.P, x))
@@ -98,19 +95,13 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
 def primal_allowance(program: Program, rows: Sums) -> Array:
     """How far each row of Ax + b may miss its cone.
 
-    A constant that is only rounding beside the terms of its whole constraint may stand for 0, as
-    0.3 − 0.1 − 0.2 does. The other rows' constants are no such terms: 1e20 may stand for infinity.
+    A `doubtful` constant stands for 0, as 0.3 − 0.1 − 0.2 does, if it is only rounding beside the
+    terms of its whole constraint. Other constants are no such terms: 1e20 may stand for infinity.
     """
     constants = np.abs(program.b)
     whole = inf_norm_by_label(program.row_labels, rows.terms - constants)
-    noise = constants * (constants <= SUM_ROUNDING * whole)
-    return ROUNDING * entry_sizes(program.cones, rows.terms) + noise + program.b_error
-
-
-def dual_allowance(program: Program, z: Array, rows: Sums) -> Array:
-    """How far each entry of Px + q − Aᵀz may be from 0."""
-    shared = entry_sizes(program.cones, np.abs(z)) - np.abs(z)
-    return ROUNDING * (rows.terms + program.magnitudes[2] @ shared if shared.any() else rows.terms)
+    noise = constants * (program.doubtful & (constants <= SUM_ROUNDING * whole))
+    return ROUNDING * entry_sizes(program.cones, rows.values, rows.terms) + noise + program.b_error
 
 
 def _beyond(missed: Array, allowed: Array, terms: Array) -> float:
@@ -127,7 +118,7 @@ def _misalignment(program: Program, point: Point, allowed: Array) -> float:
     if not s.size:
         return 0.0
     products = np.abs(np.add.reduceat(s * z, cones.starts))
-    rounding = np.add.reduceat(allowed * entry_sizes(cones, np.abs(z)), cones.starts)
+    rounding = np.add.reduceat(allowed * entry_sizes(cones, z), cones.starts)
     beyond = products > 4 * rounding
     shares = np.minimum(ROUNDING * products[beyond] / rounding[beyond], 1)
     return inf_norm(np.where(np.isin(cones.kinds[beyond], (ZERO, NONNEG)), shares, np.sqrt(shares)))

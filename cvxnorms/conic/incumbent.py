@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from cvxnorms.arrays import inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.products import with_rotated_cones
 from cvxnorms.checks.rays import proves_infeasible
-from cvxnorms.conic.candidate import INFEASIBLE, Candidate, Goal
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, Candidate, Goal
 from cvxnorms.conic.proposals import Proposer
 from cvxnorms.program import Program
 from cvxnorms.tolerances import NOISE, SUM_ROUNDING
@@ -36,28 +35,33 @@ def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candida
         if found is best or found is below or found is above:
             merged = best if best.meets(goal) or not best.usable else best.with_bounds(below, above)
             yield merged
-            if goal.judged and merged.meets(goal):
+            if merged.meets(goal) and (goal.judged or merged.status != OPTIMAL):
                 return
 
 
 def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Constants that may be rounding in place of 0 are tried as 0, if the first attempt fails.
+    """If the data as given have no feasible point, constants that may be rounding are tried as 0.
 
-    The judge still reads them. A ray that rests on those constants alone waits until the end.
+    A ray that rests on those constants alone counts only if that fails too.
     """
-    sizes, exact = np.abs(program.b), Proposer(program, program, budget, goal).run()
+    sizes = np.abs(program.b)
     share = SUM_ROUNDING if goal.judged else NOISE
     noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]) + program.b_error)
-    if not noise.any():
-        yield from exact
-        return
-    quiet, waiting, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
-    for found in chain(islice(exact, 2), Proposer(program, quiet, budget, goal).run(), exact):
-        if found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
-            waiting.append(found)
-            continue
-        yield found
-        feasible |= found.verdict.upper < math.inf
-        if found.meets(goal):
+    quiet, rays, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
+    readings = [(program, program)] + [(replace(program, doubtful=noise), quiet)] * bool(
+        noise.any()
+    )
+    for judged_on, data in readings:
+        for found in Proposer(judged_on, data, budget, goal).run():
+            if (
+                noise.any()
+                and found.status == INFEASIBLE
+                and not proves_infeasible(quiet, found.point.z)
+            ):
+                rays.append(found)
+                continue
+            yield found
+            feasible |= found.verdict.upper < math.inf or (not goal.judged and found.meets(goal))
+        if feasible:
             return
-    yield from () if feasible else waiting
+    yield from rays

@@ -147,7 +147,9 @@ def _raised(cones: Cones, v: Array, units: Array) -> Array:
         x, y, z = rows.T
         v[y], v[z] = np.maximum(v[y], 0), np.maximum(v[z], 0)
         steep = (v[y] > 0) & (v[x] < v[y] * np.log(units[y] / units[z]))
-        v[z] = np.where(steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y])), v[z])
+        v[z] = np.where(
+            steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y]) + np.finfo(float).tiny), v[z]
+        )
         v[x] = np.where(
             steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z]))
         )

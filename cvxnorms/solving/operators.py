@@ -66,10 +66,10 @@ def conic_bounds(norm: Gauge | Form, x: Array, budget: Budget, tol: float) -> Bo
     outcome = minimise(Master(program, [epigraph]), budget, goal, starts)
     if outcome.status == INFEASIBLE:
         ray = outcome.primal_duals[0].u
-        if np.vdot(ray, x) > LEAST_COSINE * np.linalg.norm(ray) * np.linalg.norm(x):
+        if goal.judged or np.vdot(ray, x) > LEAST_COSINE * np.linalg.norm(ray) * np.linalg.norm(x):
             return Bounds(math.inf, math.inf, ray)
-    if outcome.status not in (OPTIMAL, USER_LIMIT):
-        # Just outside the domain no solver can tell, but the distance to it is well posed.
+    if not goal.judged and outcome.status not in (OPTIMAL, USER_LIMIT):
+        # Just outside the domain an estimate cannot tell, but the distance to it is well posed.
         near = nearest_in_domain(norm, x, budget)
         if near and near.proved and inf_norm(near.normal) > EDGE * inf_norm(x):
             return Bounds(math.inf, math.inf, near.normal)
