@@ -1,4 +1,4 @@
-"""Random problems (norm × loss × constraints × scale × solver), each solved three ways.
+"""Random problems (norm × loss × constraints × scale × solver), each solved in every way.
 
 `python tests/compositions.py 0 5000` runs those seeds; the test suite runs the first few.
 """
@@ -168,6 +168,14 @@ def compare(case):
     try:
         with warnings.catch_warnings(action="ignore", category=cn.AccuracyWarning):
             result = cn.solve(problem)
+            if result.route == "proximal":
+                conic = cn.solve(problem, solver="CLARABEL")
+                ends = (result.lower, result.upper), (conic.lower, conic.upper)
+                noise = 1e-12 * (unit + abs(result.value))
+                assert max(result.lower, conic.lower) <= min(result.upper, conic.upper) + noise, (
+                    ends
+                )
+                result = result if conic.status == cp.OPTIMAL else conic
     except cn.AccuracyError:
         return "uncertified"
     lower, upper = result.lower / unit, result.upper / unit

@@ -113,13 +113,19 @@ def test_each_loss_in_each_role(name, role):
     np.testing.assert_allclose(result.decomposition().rebuild(), x.value, atol=1e-12)
 
 
-@pytest.mark.parametrize("role", ["penalty", "squared", "ball"])
-@pytest.mark.parametrize("name", CASES_AND_DUALS)
-def test_each_norm_with_pieces_or_a_fast_prox(name, role):
-    norm, shape, _ = CASES_AND_DUALS[name]
+def is_fast(norm, shape, _):
     blocks = norm.make_blocks(shape)
-    if not (norm.has_fast_prox(shape) or (blocks and blocks.pieces(blocks.none))):
-        pytest.skip("It has neither.")
+    return norm.has_fast_prox(shape) or (blocks and blocks.pieces(blocks.none))
+
+
+FAST = [name for name, case in CASES_AND_DUALS.items() if is_fast(*case)]
+
+
+@pytest.mark.parametrize("role", ["penalty", "squared", "ball"])
+@pytest.mark.parametrize("name", FAST)
+def test_each_norm_with_pieces_or_a_fast_prox(name, role, monkeypatch):
+    monkeypatch.setattr(proximal, "FEW_ENTRIES", 0)
+    norm, shape, _ = CASES_AND_DUALS[name]
     rng, x = np.random.default_rng(1), cp.Variable(shape)
     A = rng.normal(size=(3 * x.size, x.size))
     loss = cp.sum_squares(A @ cp.vec(x, order="C") + cp.Variable() - A @ rng.normal(size=x.size))

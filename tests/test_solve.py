@@ -38,8 +38,7 @@ def planted_blocks(side, k, seed=0):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_random_compositions(seed):
-    # The loss of seed 82 falls by 1e-8 on the way to a bound at 1e6. Its bounds are still checked.
-    assert compositions.compare(compositions.draw(seed)) == "certified" or seed == 82
+    assert compositions.compare(compositions.draw(seed)) == "certified"
 
 
 def test_a_runaway_point_does_not_make_inconsistent_equations_feasible():

@@ -28,6 +28,10 @@ class Traits(NamedTuple):
         The kinds of cone in the conic form, from `cvxnorms.cones`. None finds them by compiling it.
     constraints : int
         About how many constraints the conic form takes in CVXPY.
+    fast_dual : bool
+        Whether neither the norm nor its dual needs a conic solve.
+    direct : "prox", "prox_squared" or "project"
+        The operator that is computed directly. The other two may search over its step.
     """
 
     finite: bool = False
@@ -35,6 +39,8 @@ class Traits(NamedTuple):
     fast_prox: bool | None = None
     cones: frozenset[int] | None = None
     constraints: int = 1
+    fast_dual: bool = False
+    direct: str = "prox"
 
 
 class Gauge(Protocol):
@@ -43,6 +49,8 @@ class Gauge(Protocol):
     atom_name: str
     monotone: bool
 
+    @property
+    def dual(self) -> "Gauge": ...
     def value(self, x: Any, time_limit: float | None = None) -> float: ...
     def bounds(self, x: Any, time_limit: float | None = None) -> Bounds: ...
     def estimate(self, x: Array, allowance: float | None) -> float: ...

@@ -405,6 +405,7 @@ class DualNorm(Norm):
             definite=primal.finite,
             fast_prox=self.dual.has_fast_prox(shape) or self.dual._overrides("project"),
             cones=self.dual._cones(shape),
+            direct={"prox": "project", "project": "prox"}.get(primal.direct, primal.direct),
         )
 
     def working_form(self, shape: Shape) -> Form | Polar:

@@ -45,6 +45,9 @@ class Certificate:
         For each round, its `seconds`, `lower`, `upper` and number of `blocks`.
     route : "proximal" or "conic"
         Which of the two gave the point.
+    gap_of_gain : float or None
+        The bounds' distance, relative to the most that could be gained over the point at which
+        the norms are 0. None if no round of the solve started there.
     """
 
     status: str
@@ -55,6 +58,7 @@ class Certificate:
     residual: float
     history: tuple[Round, ...]
     route: str
+    gap_of_gain: float | None
     _evaluations: tuple[Evaluation, ...] = field(default=())
 
     def decomposition(self, expression: cp.Expression | None = None) -> Decomposition:
@@ -87,6 +91,8 @@ class Certificate:
             f"  value   {self.value:.10g}",
             f"  bounds  [{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}",
         ]
+        if self.status != "optimal" and self.gap_of_gain is not None:
+            lines[-1] += f", or {self.gap_of_gain:.0e} of the gain over 0"
         if self.history:
             last = self.history[-1]
             lines.append(

@@ -49,6 +49,7 @@ def conclude(problem: cp.Problem, solved: Solved, budget: Budget) -> Certificate
         float(candidate.verdict.residual) if candidate else math.inf,
         tuple(signed(problem, entry) for entry in outcome.history),
         solved.route,
+        outcome.gap_of_gain,
         tuple(_evaluations(problem, solved)) if outcome.primal_duals and x is not None else (),
     )
     if status in (INACCURATE, USER_LIMIT):
@@ -56,6 +57,8 @@ def conclude(problem: cp.Problem, solved: Solved, budget: Budget) -> Certificate
             "Raise time_limit" if status == USER_LIMIT else "Check the conditioning, or raise tol"
         )
         message = f"The solve ended {status}, with the optimum in [{lower:.9g}, {upper:.9g}]."
+        if (share := outcome.gap_of_gain) is not None:
+            message += f" That gap is {share:.2g} of what there was to gain over 0."
         warnings.warn(f"{message} {remedy}.", AccuracyWarning, stacklevel=3)
     return certificate
 

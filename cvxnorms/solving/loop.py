@@ -203,6 +203,11 @@ class Loop:
         judged, error = self.goal.judged, candidate.estimate.error
         if candidate.status != OPTIMAL or not (judged or error <= self._usable_error()):
             return
+        if (
+            all(s.chosen is not None and not s.polar and not len(s.chosen) for s in self.sets)
+            and self.sets
+        ):
+            self.outcome.at_zero = candidate.estimate.value
         violations = [0.0 if s.polar else s.violation for s in self.sets]
         verdict = candidate.verdict if judged else candidate.estimate.as_verdict()
         lower = self.problem.scaled_bound(candidate, verdict, violations)

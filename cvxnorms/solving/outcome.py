@@ -31,11 +31,18 @@ class Outcome:
     primal_duals: list[PrimalDual] = field(default_factory=list)
     violations: list[float] = field(default_factory=list)
     history: list[Round] = field(default_factory=list)
+    at_zero: float = math.inf  # the optimum with no block at all, if a round had none
 
     @property
     def gap(self) -> float:
         magnitude = self.candidate.verdict.magnitude if self.candidate else 1.0
         return relative_gap(self.lower, self.upper, magnitude)
+
+    @property
+    def gap_of_gain(self) -> float | None:
+        """The gap, over the most that the blocks could gain. A gap relative to the value flatters."""
+        gain = self.at_zero - self.lower
+        return max(self.upper - self.lower, 0) / gain if 0 < gain < math.inf else None
 
     def accept(
         self, candidate: Candidate, upper: float, at: list[PrimalDual], violations: list[float]

@@ -91,7 +91,7 @@ class Router:
 def _better(proximal: Solved, conic: Solved) -> Solved:
     """The conic route's answer unless that is unproved and worse, with the bounds of both."""
     first, second = proximal.outcome, conic.outcome
-    second.history = first.history + second.history
+    second.history, second.at_zero = first.history + second.history, first.at_zero
     if second.candidate and second.candidate.status != OPTIMAL or second.status == OPTIMAL:
         return conic
     usable = second.candidate is not None and second.candidate.usable

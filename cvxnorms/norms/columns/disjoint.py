@@ -23,6 +23,8 @@ from cvxnorms.tolerances import SUM_ROUNDING
 TIE = 5e-13
 # Each row of a batch holds a copy of K: 16 MB in all.
 BATCH_ENTRIES = 2**21
+# Sorting loses as many digits as the diagonal is small beside the coupling.
+SORTABLE = 1e-2
 
 
 def disjoint_penalty(X: Any, K: Any) -> cp.Expression:
@@ -121,12 +123,29 @@ def nonnegative_minimisers(H: Array, targets: Array, start: Array) -> Array:
 
     H is positive definite and, like b, non-negative. The optimality conditions hold to rounding.
     """
+    coupling = H[0, -1] if len(H) > 1 else 0.0
+    own = H.diagonal() - coupling
+    if np.array_equal(H - np.diag(H.diagonal()), coupling * (1 - np.eye(len(H)))) and np.all(
+        own > SORTABLE * coupling
+    ):
+        return _by_sorting(own, coupling, targets)
     roots = np.sqrt(H.diagonal())
     unit, b, w = H / np.outer(roots, roots), targets / roots, start * roots
     height = max(BATCH_ENTRIES // max(H.size, 1), 1)
     for first in range(0, len(b), height):
         _descend(unit, b[first : first + height], w[first : first + height])
     return w / roots
+
+
+def _by_sorting(own: Array, coupling: float, b: Array) -> Array:
+    """For H = diag(own) + coupling, as in the exclusive lasso: w = (b − coupling·Σw)₊ / own."""
+    order = np.argsort(-b, axis=1)
+    totals = np.take_along_axis(b / own, order, axis=1).cumsum(axis=1)
+    # Σw is the largest of the sums that keep only the first entries.
+    level = coupling * (totals / (1 + coupling * (1 / own)[order].cumsum(axis=1))).max(
+        axis=1, keepdims=True
+    )
+    return np.where(b - level > TIE * b, b - level, 0) / own
 
 
 def _descend(H: Array, b: Array, w: Array) -> None:

@@ -72,7 +72,8 @@ class WeightedColumns(ColumnNorm, ABC):
 
     def traits(self, shape: Shape) -> Traits:
         definite = self._live.size == len(self.K)
-        return Traits(finite=True, definite=definite, fast_prox=self._is_direct())
+        fast = self._is_direct()
+        return Traits(True, definite, fast_prox=fast, fast_dual=fast, direct="prox_squared")
 
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         y, u = x[:, self._live] * self._roots, np.zeros_like(x)

@@ -15,7 +15,7 @@ GROWTH, CAUTION = 1.03, 0.8
 # Gradient steps find the blocks in use. Where Newton's method applies, it follows each few.
 STEPS_BEFORE_NEWTON, STEPS_BETWEEN_CHECKS = 3, 10
 # It crawls if the error has not halved in this many products with the data, nor in the later half.
-PATIENCE = 300
+PATIENCE = 1000
 # The gradient counts as at least these shares of the loss's residual, and of the point itself.
 LEAST_OF_RESIDUAL, LEAST_OF_POINT = 1e-3, 1e-6
 
@@ -32,13 +32,18 @@ class Descent:
         """Go on until `error` is within `tol`. False if that crawls, overflows or is late."""
         regulariser = self.regulariser
         newton = isinstance(regulariser, OnPieces) and isinstance(regulariser.pieces, VectorPieces)
-        record, when = math.inf, self.products
+        record, when, products = math.inf, self.products, 0
+        count = STEPS_BEFORE_NEWTON if newton else STEPS_BETWEEN_CHECKS
         while True:
-            self._gradient_steps(STEPS_BEFORE_NEWTON if newton else STEPS_BETWEEN_CHECKS, tol)
+            self._gradient_steps(count, tol)
             if self.error <= tol:
                 return True
             if self.error < record / 2:
                 record, when = self.error, self.products
+            elif (
+                products
+            ):  # Newton's step was of little use, so as much work goes to the other kind
+                self._gradient_steps(products, tol)
             stalled = self.products - when > (max(PATIENCE, when) if record > 10 * NOISE else 20)
             if stalled or self.products > most_products or math.isnan(self.error) or is_late():
                 return False

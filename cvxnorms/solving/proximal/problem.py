@@ -33,6 +33,8 @@ LEAST_PRODUCTS, PRODUCTS_PER_ENTRY, MOST_PRODUCTS = 3_000, 0.1, 100_000
 # The rounding of η counts among the terms of the gradient, at this multiple of itself: it is then
 # forgiven at the default tolerance.
 ROUNDING_AS_TERM = 1e8 * ROUNDING
+# Up to this size, a conic solve is quicker than a loop whose every prox is a search.
+FEW_ENTRIES = 200
 
 
 class Start(NamedTuple):
@@ -49,6 +51,10 @@ def is_proximal(model: NormModel) -> bool:
     blocks = model.norm.make_blocks(model.shape)
     if pieces := blocks and blocks.pieces(blocks.none):
         return pieces.semidefinite or not model.symmetric
+    linear, quadratic, _ = model.problem.penalty
+    operator = "prox" if linear else "prox_squared" if quadratic else "project"
+    if operator != model.norm.traits(model.shape).direct and model.problem.size <= FEW_ENTRIES:
+        return False
     return model.norm.has_fast_prox(model.shape) and not model.symmetric
 
 
@@ -139,11 +145,10 @@ class ProximalProblem:
         """Also sets what the loop may ask of this candidate, and the next start."""
         smooth, regulariser, problem = descent.smooth, descent.regulariser, self.problem
         v, beta = np.split(descent.w, [smooth.size])
-        z, norm, (theta, free_gradient) = (
-            smooth.point(descent.w),
-            regulariser.norm(v),
-            smooth.dual_point(descent.eta),
-        )
+        if (norm := regulariser.norm(v)) > problem.penalty.radius:  # by the projection's error
+            v *= problem.penalty.radius / norm
+            norm = regulariser.norm(v)
+        z, (theta, free_gradient) = smooth.point(descent.w), smooth.dual_point(descent.eta)
         self._evaluated = at = evaluate(problem, z, norm, theta)
 
         x, u = z[: problem.size], np.zeros(problem.size)

@@ -86,8 +86,10 @@ class OnNorm:
         return self._unit * self._norm.value(self._array(v))
 
     def dual_norm(self, u: Array, guess: float) -> float:
-        """The dual norm is the least step whose prox is 0. The prox is fast, and it may not be."""
+        """Without a closed form, it is found as the least step whose prox is 0."""
         array = self._array(u)
+        if self._norm.traits(self._shape).fast_dual:
+            return self._norm.dual.bounds(array).upper
         if not u.any() or not guess > 0:
             return math.inf if u.any() else 0.0
         rungs = guess * (1 + NOISE / 2 * RUNG ** np.arange(RUNGS))
