@@ -248,3 +248,56 @@ def test_a_reference_with_infinite_bounds_decides_only_what_they_show(known, mon
     assert "nan" not in repr(run)
     assert check_solution(problem, {x: [1, 1]}).undecided == (known != "upper")
     assert "violates" in check_solution(problem, {x: [-1, 1]}).diagnosis
+
+
+def test_a_user_s_norm_may_have_a_list_called_groups():
+    class Mine(cn.Norm):
+        def __init__(self):
+            self.groups, self.weights, self.p = [[0, 1], [2]], "mine", None
+
+        def conic_form(self, x):
+            return sum(cp.norm(x[g]) for g in self.groups), []
+
+    x = cp.Variable(3)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [3, 4, 0.5]) / 2 + Mine()(x)))
+    assert check_solution(problem, {x: [2.4, 3.2, 0]}).ok
+    assert fails(check_solution(problem, {x: [2.4, 3, 1]}))
+
+
+@pytest.mark.parametrize("constant", [0, 1e4, 1e8])
+@pytest.mark.parametrize("linear", [False, True])
+def test_a_constant_that_a_variable_carries_hides_nothing(linear, constant):
+    x, t, v = cp.Variable(2), cp.Variable(), np.array([3.0, 4.0])
+    if linear:
+        f, best = cp.hstack([x[0] - 1, 3 - x[0], x[1], 2 - x[1]]), [2, 1]
+    else:
+        f, best = cp.sum_squares(x - v) / 2 + cn.group_norm(x, [[0, 1]]), 0.8 * v
+    problem = cp.Problem(cp.Minimize(t), [t >= f + constant])
+
+    def check(point, below=0.0):
+        x.value = np.array(point, dtype=float)
+        return check_solution(problem, {x: point, t: np.max(f.value) + constant - below})
+
+    check(best).raise_if_failed()
+    assert fails(check(np.add(best, 0.1)))
+    assert "violates" in check(best, below=0.01).diagnosis
+
+
+@pytest.mark.parametrize("mean", [0, 300, 3e4])
+def test_an_offset_inside_a_constraint_hides_no_violation(mean):
+    w, best = cp.Variable(10), lasso(Y, 0.1)
+    radius = np.sum((X @ best - Y) ** 2) + N * mean**2
+    problem = cp.Problem(cp.Minimize(cp.norm1(w)), [cp.sum_squares(X @ w - Y - mean) <= radius])
+    check_solution(problem, {w: best}).raise_if_failed()
+    assert fails(check_solution(problem, {w: lasso(Y, 0.09)}))
+
+    tight = lasso(Y, 0.11)
+    report = check_solution(problem, {w: tight})
+    loss, more = (np.sum((X @ v - Y) ** 2) for v in (best, tight))
+    assert report.infeasibility == pytest.approx((more - loss) / min(Y @ Y - loss, loss), rel=1e-3)
+
+
+def test_an_idle_constraint_sets_no_unit():
+    x = cp.Variable(2, bounds=[1, None])
+    problem = cp.Problem(cp.Minimize(cp.sum(x)), [cp.sum_squares(x) <= 9])
+    assert check_solution(problem, {x: [1.1, 1]}).suboptimality == pytest.approx(0.05)

@@ -41,7 +41,6 @@ _MISTAKES = (
     Mistake("prox", 1, "It is the prox of {norm}{scaled}."),
     Mistake("prox_squared", 1, "It is the prox of the square of {norm}{scaled}."),
     Mistake("prox", 0, "It ignores the step: it is the prox of {norm} at the step {c}."),
-    Mistake("prox_squared", 0, "It ignores the step: it is the prox of {c} × {norm} squared."),
     Mistake("prox", -1, "It inverts the step: it is the prox of {norm} at the step {c}/t."),
     Mistake("prox", 2, "It squares the step: it is the prox of {norm} at the step {c}·t²."),
     Mistake("project", 1, "It is the projection on the ball of radius {c}·t of {norm}."),
@@ -86,7 +85,7 @@ def neighbours(norm: Norm, shape: Shape) -> Iterator[Neighbour]:
 
 
 def _regrouped(norm: GroupNorm | LatentGroupNorm, shape: Shape) -> Iterator[Neighbour]:
-    groups, own = norm.groups, getattr(norm, "p", None)
+    groups, own = norm.groups, norm.p if isinstance(norm, GroupNorm) else None
     kinds = {
         2: "the group norm with p = 2"
         if own
@@ -99,9 +98,7 @@ def _regrouped(norm: GroupNorm | LatentGroupNorm, shape: Shape) -> Iterator[Neig
         "": norm.weights,
         " with √size weights": np.sqrt(groups.sizes),
         " with all weights 1": np.ones(len(groups)),
-        " with its weights multiplied by √size": norm.weights * np.sqrt(groups.sizes),
         " with its weights squared": norm.weights**2,
-        " with the square roots of its weights": np.sqrt(norm.weights),
     }
     seen: list[Array] = []
     for label, weights in list(weightings.items()):

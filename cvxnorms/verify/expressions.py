@@ -1,16 +1,87 @@
-"""Rewritings of CVXPY expressions that take out their constants before anything is rounded."""
+"""A problem's expressions: their values at any point, and their terms without constants."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.transforms import indicator
 
+from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.budget import Budget
+from cvxnorms.solving.operators import nearest, nearest_point
+
+#: One array for each variable of the problem, in the order of ``problem.variables()``.
+Point = list[Any]
+#: The least and the most that a figure can be.
+Interval = tuple[float, float]
+
+
+class Evaluator:
+    """Loads points into a problem, so that `.value` reads its expressions there."""
+
+    def __init__(self, problem: cp.Problem, time_limit: float | None) -> None:
+        self.variables, self._time_limit = problem.variables(), time_limit
+        self._atoms = atoms_in(problem)[::-1]  # inner ones first
+        self._known: list[tuple[NormAtom, list[Any], Interval]] = []
+
+    def assign(self, point: Point) -> None:
+        """Set the variables alone, which is enough for expressions that hold no norm."""
+        for variable, array in zip(self.variables, point, strict=True):
+            variable.save_value(array)  # unlike .value, it takes a point that breaks an attribute
+
+    def load(self, point: Point) -> Interval:
+        """Set the variables, and the norms to their upper bounds.
+
+        Returns how far the point is outside the norms' domains.
+        """
+        self.assign(point)
+        self._known, outside = [], [(0.0, 0.0)]
+        for atom in self._atoms:
+            arguments = atom.present_arguments()
+            bounds, away = self._bounds(atom, arguments)
+            atom.memo.keep(arguments, bounds[1])
+            self._known.append((atom, arguments, bounds))
+            outside.append(away)
+        least, most = np.max(outside, axis=0)
+        return float(least), float(most)
+
+    def use_bounds(self, upper: bool) -> None:
+        """Put every norm at one end. By the DCP rules, the two ends bracket an expression."""
+        for atom, arguments, bounds in self._known:
+            atom.memo.keep(arguments, bounds[upper])
+
+    def _bounds(self, atom: NormAtom, arguments: list[Any]) -> tuple[Interval, Interval]:
+        x = arguments[0]
+        if not np.vdot(x, x) < math.inf:
+            return (math.inf, math.inf), (0.0, 0.0)
+        norm = atom.present_norm()
+        bounds, away = norm.bounds(x, self._time_limit), (0.0, 0.0)
+        if bounds.lower == math.inf:
+            outcome = nearest(norm, x, Budget(self._time_limit))
+            if not outcome.primal_duals:
+                return (0.0, math.inf), (0.0, math.inf)
+            near = nearest_point(norm, x, outcome)
+            bounds, distance = norm.bounds(near, self._time_limit), inf_norm(near - x) / inf_norm(x)
+            away = distance if outcome.status == cp.OPTIMAL else 0.0, distance
+        return (bounds.lower, bounds.upper), away
+
+
+def number(expression: cp.Expression) -> float:
+    return float(np.real(expression.value).item())
+
+
+def inf_norm(value: Any) -> float:
+    """The largest magnitude of any value that CVXPY holds; infinite if there is a NaN."""
+    largest = float(np.abs(dense(value)).max(initial=0))
+    return math.inf if math.isnan(largest) else largest
+
 
 def dense(value: Any) -> Any:
-    return np.array(value.toarray() if hasattr(value, "toarray") else value)
+    return np.array(value.toarray() if sp.issparse(value) else value)
 
 
 def summands(expression: cp.Expression) -> list[cp.Expression]:
@@ -34,6 +105,11 @@ def summands(expression: cp.Expression) -> list[cp.Expression]:
 
 def total(terms: list[cp.Expression]) -> cp.Expression:
     return sum(terms[1:], terms[0]) if terms else cp.Constant(0.0)
+
+
+def constant_part(expression: cp.Expression) -> Any:
+    """What `summands` leaves out, read at the variables' present values."""
+    return dense(expression.value) - dense(total(summands(expression)).value)
 
 
 def affine_parts(expression: cp.Expression) -> list[cp.Expression]:

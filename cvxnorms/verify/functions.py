@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
@@ -13,68 +13,9 @@ from cvxnorms.errors import AccuracyError
 from cvxnorms.inputs import as_array, as_choice, as_count, as_nonnegative
 from cvxnorms.norms.base import Norm
 from cvxnorms.verify.diagnosis import diagnose
-from cvxnorms.verify.probes import SCALES, points, steps
-from cvxnorms.verify.samples import checked_shape, length, sample
+from cvxnorms.verify.reports import Report
+from cvxnorms.verify.samples import SCALES, checked_shape, length, points, sample, steps
 from cvxnorms.verify.trials import Claim, Trial, shrink
-from cvxnorms.verify.verdict import Verdict
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Report(Verdict):
-    """The result of `check_prox` or `check_value`.
-
-    Attributes
-    ----------
-    error : float
-        The largest error seen: relative to the input for a prox, to the answer for a value. It is
-        infinite for a call that raised, returned NaN or the wrong shape, or overwrote its input.
-    uncertainty : float
-        The accuracy of the reference. A smaller `error` means no more than this.
-    calls, failures : int
-    unchecked : int
-        The inputs that were left out because the reference could not be certified on them.
-    input, step, expected, got
-        The smallest failing call that was found, or None. `got` is the exception if it raised.
-    diagnosis : str
-        What the function computes instead, or which inputs break it. Empty if it passed.
-    test : str
-        That call, as a test to paste.
-    """
-
-    subject: str
-    error: float
-    tol: float
-    uncertainty: float
-    calls: int
-    failures: int
-    unchecked: int
-    input: Array | None = None
-    step: float | None = None
-    expected: Any = None
-    got: Any = None
-    diagnosis: str = ""
-    test: str = ""
-
-    @property
-    def ok(self) -> bool:
-        return not self.failures
-
-    def __repr__(self) -> str:
-        left_out = f" ({self.unchecked} inputs had no certified reference)" * bool(self.unchecked)
-        if self.ok:
-            error = max(self.error, self.uncertainty)
-            return f"{self.subject}: right to {error:.0e} on {self.calls} calls{left_out}"
-        size = f", by up to {self.error:.1e}" if self.error < math.inf else ""
-        with np.printoptions(threshold=40, legacy="1.25"):
-            got = repr(self.got)
-        lines = [
-            f"{self.subject}: WRONG on {self.failures} of {self.calls} calls{size}{left_out}",
-            self.diagnosis,
-            f"This test fails, with {got}:",
-            "",
-            self.test if len(self.test) < 4000 else "(It is long: print the report's .test.)",
-        ]
-        return "\n".join(lines)
 
 
 def check_prox(

@@ -1,11 +1,12 @@
-"""The laws that every norm obeys, as functions that raise `AssertionError` when it does not."""
+"""`check_norm`, and the laws that every norm obeys. A law raises `AssertionError` if broken."""
 
 import math
 import pickle
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import MappingProxyType
+from functools import cached_property
+from types import FunctionType, MappingProxyType
 from typing import Any
 from unittest import SkipTest
 
@@ -15,13 +16,23 @@ from numpy.random import Generator
 
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.errors import TooLargeError
+from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
 from cvxnorms.results import Decomposition
-from cvxnorms.verify.samples import length, sample
+from cvxnorms.tolerances import NOISE
+from cvxnorms.verify.reports import NormReport
+from cvxnorms.verify.samples import checked_shape, length, sample
 
 # Each law combines a few results, of which values are promised to 1e-9 and proxes to 1e-8.
-VALUES = 1e-8
-POINTS = 3e-8
+VALUE_ERROR = 1e-8
+POINT_ERROR = 3e-8
+# What Clarabel's default tolerances leave in a value, and in a point: about the root of that.
+SOLVED_VALUE_ERROR = 1e-5
+SOLVED_POINT_ERROR = 2e-3
+# Far enough from 1 that any absolute tolerance inside a norm shows.
+EXTREME_SCALES = 1e-12, 1e12
+# Seconds that let no search start.
+NO_TIME = 1e-6
 
 
 class NotApplicable(SkipTest):
@@ -35,7 +46,7 @@ def homogeneity(norm: Norm, shape: Shape, rng: Generator) -> None:
     for point in np.abs(v), -np.abs(v), v, -v:
         _require(norm.value(point) >= 0, f"f is negative at {point.ravel().tolist()}.")
     _equal("f(0)", norm.value(np.zeros(shape)), 0.0)
-    for s in (1e-12, 1e12):
+    for s in EXTREME_SCALES:
         _equal(f"f({s:g}·x) / {s:g}", norm.value(s * x) / s, size)
         _near(f"prox({s:g}·v, {s:g}·t) / {s:g}", norm.prox(s * v, s * t) / s, x, length(v))
 
@@ -46,7 +57,7 @@ def triangle_inequality(norm: Norm, shape: Shape, rng: Generator) -> None:
     half = rng.permutation(v.size).reshape(shape) % 2
     for x, y in ((first, second), (v + w / 10, v - w / 10), (v * half, v * (1 - half))):
         total, parts = norm.value(x + y), norm.value(x) + norm.value(y)
-        holds = total <= parts * (1 + VALUES)
+        holds = total <= parts * (1 + VALUE_ERROR)
         _require(holds, f"f(x + y) = {total} exceeds f(x) + f(y) = {parts}.")
 
 
@@ -61,7 +72,9 @@ def hoelder(norm: Norm, shape: Shape, rng: Generator) -> None:
     w = v if (reach := norm.dual.value(v)) < math.inf else u
     reach = reach if w is v else polar
     product, most = np.vdot(w, x), reach * size
-    _require(product <= most * (1 + VALUES), f"⟨u, x⟩ = {product} exceeds dual(u)·f(x) = {most}.")
+    _require(
+        product <= most * (1 + VALUE_ERROR), f"⟨u, x⟩ = {product} exceeds dual(u)·f(x) = {most}."
+    )
     atom = norm.dual.subgradient(w)
     _equal("⟨dual.subgradient(u), u⟩", np.vdot(atom, w), reach, length(atom) * length(w))
     if reach:
@@ -71,9 +84,9 @@ def hoelder(norm: Norm, shape: Shape, rng: Generator) -> None:
 def bounds(norm: Norm, shape: Shape, rng: Generator) -> None:
     """The bounds hold the value, even with no time to work, and their witnesses prove them."""
     v, _, x, size = sample(norm, shape, rng)
-    for point, value, time_limit in ((v, norm.value(v), None), (x, size, 1e-6)):
+    for point, value, time_limit in ((v, norm.value(v), None), (x, size, NO_TIME)):
         found = norm.bounds(point, time_limit)
-        holds = found.lower * (1 - VALUES) <= value <= found.upper * (1 + VALUES)
+        holds = found.lower * (1 - VALUE_ERROR) <= value <= found.upper * (1 + VALUE_ERROR)
         _require(holds, f"{found} does not hold the value {value}.")
         u, product = found.lower_witness, np.vdot(found.lower_witness, point)
         if found.lower == math.inf:
@@ -94,7 +107,7 @@ def prox_optimality(norm: Norm, shape: Shape, rng: Generator) -> None:
         x = norm.prox(v, t)
         _in_dual_ball("v − prox(v, t)", norm, v - x, t, length(v))
         product, paid = np.vdot(v - x, x), t * norm.value(x)
-        holds = abs(product - paid) <= POINTS * length(v) ** 2
+        holds = abs(product - paid) <= POINT_ERROR * length(v) ** 2
         _require(holds, f"For x = prox(v, t), ⟨v − x, x⟩ = {product} but t·f(x) = {paid}.")
 
 
@@ -135,20 +148,20 @@ def decomposition(norm: Norm, shape: Shape, rng: Generator) -> None:
 
 def conic_form(norm: Norm, shape: Shape, rng: Generator) -> None:
     """The value, the dual and the prox agree with those that the conic form alone gives."""
-    members = ["value", "bounds", "prox", "dual", "_bounds", "_dual_bounds", "_prox", "_blocks"]
-    if all(getattr(type(norm), name) is getattr(Norm, name) for name in members):
+    inherited = (getattr(type(norm), name) is member for name, member in _members().items())
+    if all(inherited):
         raise NotApplicable("The norm has no closed form to compare with its conic form.")
-    plain = _Plain.of(norm, shape)
+    conic = _ConicOnly.of(norm, shape)
     v, t, x, size = sample(norm, shape, rng)
-    _equal("Against the conic form, f(v)", norm.value(v), plain.value(v))
-    _equal("Against the conic form, f(prox(v, t))", size, plain.value(x))
-    _equal("Against the conic form, dual(v)", norm.dual.value(v), plain.dual.value(v))
-    _near("Against the conic form, prox(v, t)", x, plain.prox(v, t), length(v))
+    _equal("Against the conic form, f(v)", norm.value(v), conic.value(v))
+    _equal("Against the conic form, f(prox(v, t))", size, conic.value(x))
+    _equal("Against the conic form, dual(v)", norm.dual.value(v), conic.dual.value(v))
+    _near("Against the conic form, prox(v, t)", x, conic.prox(v, t), length(v))
 
 
 def atom(norm: Norm, shape: Shape, rng: Generator) -> None:
     """A plain CVXPY solve with the atom finds the prox, to the solver's accuracy."""
-    _Plain.of(norm, shape)
+    _ConicOnly.of(norm, shape)
     v, t, x, size = sample(norm, shape, rng)
     z = cp.Variable(shape)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(z - v) / 2 + t * norm(z)))
@@ -156,9 +169,9 @@ def atom(norm: Norm, shape: Shape, rng: Generator) -> None:
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
         problem.solve(cp.CLARABEL)
     _require(z.value is not None, f"A plain solve for the prox ended {problem.status}.")
-    _near("The solution of a plain solve", z.value, x, length(v), 2e-3)
+    _near("The solution of a plain solve", z.value, x, length(v), SOLVED_POINT_ERROR)
     optimum = length(v - x) ** 2 / 2 + t * size
-    close = abs(problem.value - optimum) <= 1e-5 * length(v) ** 2
+    close = abs(problem.value - optimum) <= SOLVED_VALUE_ERROR * length(v) ** 2
     _require(close, f"A plain solve has the value {problem.value}, but the prox has {optimum}.")
 
 
@@ -170,7 +183,7 @@ def monotonicity(norm: Norm, shape: Shape, rng: Generator) -> None:
     for signs in (np.sign(v), rng.choice([-1.0, 1.0], shape)):
         _equal("With other signs, f(v)", norm.value(signs * v), norm.value(v))
     smaller = norm.value(x * rng.uniform(-1, 1, shape))
-    _require(smaller <= size * (1 + VALUES), f"Shrinking x raised f from {size} to {smaller}.")
+    _require(smaller <= size * (1 + VALUE_ERROR), f"Shrinking x raised f from {size} to {smaller}.")
 
 
 def inputs_unchanged(norm: Norm, shape: Shape, rng: Generator) -> None:
@@ -222,14 +235,50 @@ LAWS: Mapping[str, Law] = MappingProxyType(
 )
 
 
-class _Plain(Norm):
+def check_norm(norm: Norm, shape: Any, seed: int = 0) -> NormReport:
+    """Run every law in `LAWS` on a norm, at random points of one shape.
+
+    The laws hold for any gauge, so the norm may be asymmetric, 0 on a subspace or infinite outside
+    a cone. A law fails if it is broken, or if a member that it calls raises.
+
+    Parameters
+    ----------
+    norm : Norm
+    shape : int or tuple of int
+        Keep it small: the laws make about a hundred calls, each of which may be a conic solve.
+    seed : int
+
+    Examples
+    --------
+    >>> import cvxnorms as cn
+    >>> check_norm(cn.GroupNorm([[0, 1], [2]]), 3)
+    GroupNorm(2 groups, p=2) on shape (3,): 12 of 12 laws hold
+      not applicable, decomposition: The norm has no atoms.
+    """
+    shape, seed = checked_shape(norm, shape), as_count(seed, "seed", 0)
+    passed, failed, not_applicable = [], {}, {}
+    for name, law in LAWS.items():
+        try:
+            law(norm, shape, np.random.default_rng(seed))
+        except NotApplicable as reason:
+            not_applicable[name] = str(reason)
+        except AssertionError as error:
+            failed[name] = str(error)
+        except Exception as error:
+            failed[name] = f"It raised {type(error).__name__}: {error}"
+        else:
+            passed.append(name)
+    return NormReport(f"{norm!r} on shape {shape}", tuple(passed), failed, not_applicable)
+
+
+class _ConicOnly(Norm):
     """A norm's conic form, without its closed forms."""
 
     def __init__(self, norm: Norm) -> None:
         self._norm = norm
 
     @classmethod
-    def of(cls, norm: Norm, shape: Shape) -> "_Plain":
+    def of(cls, norm: Norm, shape: Shape) -> "_ConicOnly":
         try:
             norm.conic_form(cp.Variable(shape))
         except TooLargeError as error:
@@ -240,6 +289,17 @@ class _Plain(Norm):
         return self._norm.conic_form(x)
 
 
+def _members() -> dict[str, Any]:
+    """The members of `Norm` that a closed form could replace."""
+    return {
+        name: member
+        for name, member in vars(Norm).items()
+        if isinstance(member, FunctionType | cached_property)
+        and name not in ("conic_form", "check_shape")
+        and not name.startswith("__")
+    }
+
+
 def _require(holds: Any, message: str) -> None:
     if not holds:
         raise AssertionError(message)
@@ -247,23 +307,25 @@ def _require(holds: Any, message: str) -> None:
 
 def _equal(what: str, got: Any, expected: float, terms: float = 0.0) -> None:
     """`terms` is the size of what was added up to give `got`, and bounds its rounding."""
-    close = expected < math.inf and abs(got - expected) <= VALUES * expected + 1e-13 * terms
+    close = expected < math.inf and abs(got - expected) <= VALUE_ERROR * expected + NOISE * terms
     _require(got == expected or close, f"{what} is {got}, but should be {expected}.")
 
 
-def _near(what: str, got: Any, expected: Array, unit: float, tol: float = POINTS) -> None:
+def _near(what: str, got: Any, expected: Array, unit: float, tol: float = POINT_ERROR) -> None:
     _require(np.shape(got) == expected.shape, f"{what} has the wrong shape, {np.shape(got)}.")
     error = length(got - expected)
     _require(error <= tol * unit, f"{what} is off by {error / (unit or 1):.1e}, relative.")
 
 
 def _in_dual_ball(what: str, norm: Norm, u: Array, radius: float, unit: float) -> None:
-    if (reach := norm.dual.value(u)) <= radius * (1 + VALUES):
+    if (reach := norm.dual.value(u)) <= radius * (1 + VALUE_ERROR):
         return
     # Small weights magnify the rounding of u in its dual norm, but not in its distance to the ball.
     # That distance must not come from the prox under test.
     judge = norm
     with suppress(NotApplicable):
-        judge = _Plain.of(norm, u.shape)
+        judge = _ConicOnly.of(norm, u.shape)
     distance = length(u - judge.dual.project(u, radius))
-    _require(distance <= POINTS * unit, f"dual({what}) is {reach}, but should be at most {radius}.")
+    _require(
+        distance <= POINT_ERROR * unit, f"dual({what}) is {reach}, but should be at most {radius}."
+    )

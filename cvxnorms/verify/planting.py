@@ -11,10 +11,14 @@ from cvxnorms.arrays import Array
 from cvxnorms.errors import TooLargeError
 from cvxnorms.inputs import as_count
 from cvxnorms.norms.base import Norm
+from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.verify.samples import checked_shape, length, natural_step
 
 MAX_ENTRIES = 500_000_000
-NOISE = 0.3
+# The length of the residual, as a share of the length of x.
+NOISE_LEVEL = 0.3
+# A prox that is shorter than this share of v's entries is mostly its own error.
+LEAST_PROX = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +83,7 @@ def planted(norm: Norm, shape: Any, n_samples: int, seed: int = 0) -> Planted:
     A /= math.sqrt(n)
     direction = rng.standard_normal(n)
     direction /= length(direction)
-    noise = NOISE * (length(x) or 1)
+    noise = NOISE_LEVEL * (length(x) or 1)
     # This lam keeps the changed row of A, in a basis that holds r, as long as the others.
     lam = noise * math.sqrt(size / n) / (length(u) or 1)
     A = dger(1.0, lam / noise * u.ravel() - direction @ A, direction, a=A.T, overwrite_a=True).T
@@ -89,15 +93,15 @@ def planted(norm: Norm, shape: Any, n_samples: int, seed: int = 0) -> Planted:
 
 def _pair(norm: Norm, v: Array, wanted: int) -> tuple[Array, Array]:
     """A prox of v with up to `wanted` non-zeros, or as few as will come; and its subgradient."""
-    # A block norm's dual is cheaper than its value, and so is a prox that few blocks survive.
-    threshold = norm.dual.value(v) if norm._blocks(v.shape) else math.inf
+    # Only the group norm has a value that is much cheaper than its dual.
+    threshold = math.inf if isinstance(norm, GroupNorm) else norm.dual.value(v)
     t = 0.8 * (threshold if 0 < threshold < math.inf else natural_step(norm, v))
     low, high = 0.0, 1.25 * t if 0 < threshold < math.inf else math.inf
     best, least = (np.zeros_like(v), np.zeros_like(v)), (True, math.inf)
     for _ in range(10):
         x = norm.prox(v, t)
         # Too near the threshold, x would be mostly the prox's own error.
-        alive = np.vdot(v - x, x) > 1e-3 * length(v - x) * np.abs(v).max() / math.sqrt(v.size)
+        alive = np.vdot(v - x, x) > LEAST_PROX * length(v - x) * np.abs(v).max() / math.sqrt(v.size)
         count = int(np.count_nonzero(x)) if alive else 0
         if alive and (miss := (count > wanted, abs(count - wanted))) < least:
             best, least = (x, (v - x) / t), miss

@@ -11,31 +11,42 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 from cvxpy.transforms import indicator
 
-from cvxnorms.arrays import inf_norm
 from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.solve import solve
-from cvxnorms.verify.evaluation import Evaluator, Interval, Point, number
-from cvxnorms.verify.expressions import dense, expanded, summands, total
+from cvxnorms.tolerances import NOISE, ROUNDING
+from cvxnorms.verify.expressions import (
+    Evaluator,
+    Interval,
+    Point,
+    constant_part,
+    dense,
+    expanded,
+    inf_norm,
+    number,
+    summands,
+    total,
+)
 from cvxnorms.verify.samples import length
 from cvxnorms.verify.units import Units
 
+# No reference is claimed to be better than this, whatever its bounds say.
 LEAST_UNCERTAINTY = 1e-12
-# A few roundings: the share of its terms by which a computed sum may be off.
-SUM_ERROR = 4 * float(np.finfo(float).eps)
-# The least tolerance that a solve can be expected to meet.
-TIGHTEST = 1e-13
+# The loosest tolerance of a reference solve. It is tighter where `tol` calls for it.
+SOLVE_TOLERANCE = 1e-9
+# The share of `tol` that the reference's own error may take.
+REFERENCE_SHARE = 0.01
 
 
 class Measures(NamedTuple):
     """The objective at a point, and its figures as `SolutionReport` defines them.
 
-    `excess` bounds the signed suboptimality, which is negative where the point beats the optimum.
+    `signed_gap` bounds the suboptimality, which is negative where the point beats the optimum.
     """
 
     value: float
-    excess: Interval
+    signed_gap: Interval
     violation: Interval
     distance: float
     uncertainty: float
@@ -43,7 +54,7 @@ class Measures(NamedTuple):
 
     @property
     def suboptimality(self) -> float:
-        return max(*map(abs, self.excess), self.uncertainty)
+        return max(*map(abs, self.signed_gap), self.uncertainty)
 
     @property
     def infeasibility(self) -> float:
@@ -90,19 +101,17 @@ class Reference:
         self.point = [np.nan_to_num(array, posinf=0, neginf=0) for array in stand_in]
         self.found, self.optimum = False, self._sign * math.inf
         self._bounds = -math.inf, math.inf
-        self._accuracy = min(max(tol / 100, TIGHTEST), 1e-9)
+        self._multipliers: dict[int, Any] = {}
+        self._accuracy = min(max(REFERENCE_SHARE * tol, NOISE), SOLVE_TOLERANCE)
         status = self._improve(self.terms)
         if status in (cp.INFEASIBLE, cp.UNBOUNDED):
             raise ValueError(f"problem must have an optimum to compare with, but is {status}.")
-        self._units = Units(self.evaluator, self.terms, self.point)
-        self.unit = self._units.objective(self.terms)
-        if status != cp.USER_LIMIT and self.found and self.uncertainty > tol / 100:
-            self._refine()
-
         sides = [goal, *(arg for c in problem.constraints for arg in c.args)]
         implied = [c for side in sides for c in _domain(side)]
-        checked = {c.id: c for c in [*problem.constraints, *implied]}.values()
-        self._checked = [(c, self._units.constraint(c)) for c in checked]
+        self._limits = list({c.id: c for c in [*problem.constraints, *implied]}.values())
+        self._take_units(self.terms)
+        if status != cp.USER_LIMIT and self.found and self.uncertainty > REFERENCE_SHARE * tol:
+            self._refine()
 
     @property
     def uncertainty(self) -> float:
@@ -136,13 +145,13 @@ class Reference:
         most = max(interval[1] for interval, _ in violations)
 
         low, high = sorted(math.inf if math.isnan(value) else value for value in values)
-        excess, uncertainty = (low, high), self.uncertainty
+        signed_gap, uncertainty = (low, high), self.uncertainty
         if math.isfinite(low):
-            excess = (low - self._bounds[1]) / self.unit, (high - self._bounds[0]) / self.unit
+            signed_gap = (low - self._bounds[1]) / self.unit, (high - self._bounds[0]) / self.unit
             uncertainty += (high - low) / self.unit
         return Measures(
             number(self.problem.objective.expr),
-            excess,
+            signed_gap,
             (least, most),
             self._distance(point),
             uncertainty,
@@ -159,7 +168,7 @@ class Reference:
         point = [dense(variable.value) for variable in variables]
         self.evaluator.load(point)
         values = [number(term) for term in terms]
-        errors = [SUM_ERROR * sum(map(abs, values))]
+        errors = [ROUNDING * sum(map(abs, values))]
         if found.status == cp.OPTIMAL:  # evaluating afresh shows how much of the value is rounding
             errors.append(abs(sum(values) - found.value))
         rounding = sum(filter(math.isfinite, errors))
@@ -167,15 +176,40 @@ class Reference:
         if not self.found or upper - lower < self._bounds[1] - self._bounds[0]:
             self.found, self.terms, self.point, self._bounds = True, terms, point, (lower, upper)
             self.optimum = number(self.problem.objective.expr)
+            self._multipliers = {
+                c.id: np.abs(c.dual_value)
+                for c in self.constraints
+                if isinstance(c, Equality | Inequality) and c.dual_value is not None
+            }
         return found.status
 
     def _refine(self) -> None:
         """Solve again for a loss that dwarfs the unit, as a solve's gap is relative to the loss."""
-        written, self._accuracy = self.terms, TIGHTEST
+        written, self._accuracy = self.terms, NOISE
         self.evaluator.load(self.point)
         self._improve([expanded(term) for term in written])
+        self._take_units(written)
+
+    def _take_units(self, written: list[cp.Expression]) -> None:
         self._units = Units(self.evaluator, written, self.point)
+        self._checked = [(c, self._units.constraint(c)) for c in self._limits]
         self.unit = self._units.objective(self.terms)
+        if all(term.is_affine() for term in written):
+            self.unit = min(self.unit, self._unit_through_constraints())
+
+    def _unit_through_constraints(self) -> float:
+        """What the optimum gains if each constraint gives way by its unit.
+
+        A variable may carry a constant into a linear objective, as in t ≥ f(x) + 1e8, and this
+        leaves it out. It is infinite unless such constants make up most of the objective.
+        """
+        self.evaluator.load(self.point)
+        gain = carried = 0.0
+        for constraint, unit in self._checked:
+            if (multiplier := self._multipliers.get(constraint.id)) is not None:
+                gain += np.sum(multiplier * unit)
+                carried += np.sum(multiplier * np.abs(constant_part(constraint.expr)))
+        return float(gain) if gain and carried > self.unit / 2 else math.inf
 
     def _distance(self, point: Point) -> float:
         if not self.found:
@@ -190,7 +224,7 @@ def _violation(constraint: cp.Constraint) -> Any:
     if not isinstance(constraint, Equality | Inequality):
         return residual
     sides = np.maximum(*(np.abs(dense(side.value)) for side in constraint.args))
-    return np.maximum(residual - SUM_ERROR * np.nan_to_num(sides, posinf=0), 0)
+    return np.maximum(residual - ROUNDING * np.nan_to_num(sides, posinf=0), 0)
 
 
 def _domain(expression: Any) -> list[cp.Constraint]:
@@ -204,13 +238,13 @@ def _domain(expression: Any) -> list[cp.Constraint]:
 
 def _off_attributes(variable: cp.Variable, array: Any) -> float:
     # A variable's domain lists its signs, bounds and cones, but not the structure of its entries.
-    declared, excesses = variable.attributes, []
+    declared, deviations = variable.attributes, []
     if any(declared[name] for name in ("symmetric", "hermitian", "PSD", "NSD")):
-        excesses.append((array - array.conj().mT) / 2)
+        deviations.append((array - array.conj().mT) / 2)
     if declared["imag"]:
-        excesses.append(array.real)
+        deviations.append(array.real)
     if declared["diag"] or declared["sparsity"]:
         outside = array.copy()
         outside[np.diag_indices_from(array) if declared["diag"] else variable.sparse_idx] = 0
-        excesses.append(outside)
-    return max(map(inf_norm, excesses), default=0.0)
+        deviations.append(outside)
+    return max(map(inf_norm, deviations), default=0.0)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -10,116 +9,17 @@ import numpy as np
 
 from cvxnorms.arrays import Array
 from cvxnorms.inputs import as_nonnegative, same_up_to_ones
-from cvxnorms.verify.evaluation import Point
-from cvxnorms.verify.expressions import dense
-from cvxnorms.verify.hints import Names, penalty_scale, wrong_groups
+from cvxnorms.verify.expressions import Point, dense
+from cvxnorms.verify.optimality import penalty_scale, wrong_groups
 from cvxnorms.verify.reference import Measures, Reference, borrowed
-from cvxnorms.verify.verdict import Verdict
+from cvxnorms.verify.reports import IteratesReport, SolutionReport
 
-# No solve pins its minimiser down more closely than this, whatever its gap.
-POINT_ACCURACY = 1e-8
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SolutionReport(Verdict):
-    """The result of `check_solution`. It is `ok` if the first two figures are within `tol`.
-
-    Attributes
-    ----------
-    suboptimality : float
-        The most that |value − optimum| can be, relative to the penalty at the optimum. With no
-        penalty, it is relative to what the optimum gains on the null model, or to the loss if that
-        is less. No constant in the objective changes it, and it is never below `uncertainty`.
-    infeasibility : float
-        The most that a constraint, an attribute or a domain can be violated by, each row relative
-        to its own terms.
-    distance : float
-        From the reference's minimiser, relative to the length of that one unless it is 0. It has
-        no say in `ok`, since there may be other minimisers.
-    uncertainty : float
-        How well value − optimum is known, in the unit of `suboptimality`. It may be infinite.
-    value, optimum : float
-    kept, dropped : tuple
-        The names of the groups that only the point keeps, and that only the reference keeps.
-    penalty_scale : float or None
-        The factor on the penalty that would make a failed point optimal, if there is one.
-    diagnosis : str
-    undecided : bool
-        Whether the bounds show neither that the point is optimal nor that it is not. It is then
-        not `ok`.
-    """
-
-    suboptimality: float
-    infeasibility: float
-    distance: float
-    uncertainty: float
-    value: float
-    optimum: float
-    tol: float
-    kept: Names = ()
-    dropped: Names = ()
-    penalty_scale: float | None = None
-    diagnosis: str = ""
-    undecided: bool = False
-
-    @property
-    def ok(self) -> bool:
-        return self.suboptimality <= self.tol and self.infeasibility <= self.tol
-
-    def __repr__(self) -> str:
-        digits = int(np.clip(-math.log10(self.uncertainty), 2, 12))
-        verdict = "optimal" if self.ok else "NOT shown optimal"
-        lines = [
-            f"{'Undecided: the' if self.undecided else 'The'} point is {verdict} to {self.tol:g}",
-            f"  value          {self.value:.{digits}g}, against {self.optimum:.{digits}g}",
-            f"  suboptimality  {_figure(self.suboptimality, self.uncertainty)}"
-            f" (the reference is good to {self.uncertainty:.0e})",
-            f"  infeasibility  {self.infeasibility:.1e}",
-            f"  distance       {_figure(self.distance, POINT_ACCURACY)}",
-        ]
-        return "\n".join([*lines, self.diagnosis]).rstrip()
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class IteratesReport(Verdict):
-    """The result of `check_iterates`. It is `ok` if the last iterate is.
-
-    Attributes
-    ----------
-    suboptimality, infeasibility, distance : array
-        The figures of `SolutionReport`, one for each iterate.
-    uncertainty : float
-        The level below which `suboptimality` cannot be measured.
-    rate, order : float
-        Two fits to the error, the larger of the first two figures: rate**k, and k**-order. They use
-        the later half of the iterates before it nears `uncertainty`, and are NaN without three.
-    regime : "linear", "sublinear", "stalled", "diverging" or "unknown"
-        Which of them describes those iterates. It is an observation, not a proof.
-    last : SolutionReport
-    """
-
-    suboptimality: Array
-    infeasibility: Array
-    distance: Array
-    uncertainty: float
-    rate: float
-    order: float
-    regime: str
-    last: SolutionReport
-
-    @property
-    def ok(self) -> bool:
-        return self.last.ok
-
-    def __repr__(self) -> str:
-        trend = {
-            "linear": f"the error falls linearly, by a factor of {self.rate:.4g} an iterate",
-            "sublinear": f"the error falls like 1/k^{self.order:.2g}",
-            "stalled": "the error has stalled",
-            "diverging": "the error grows",
-            "unknown": "too few, or too uncertain, to show a rate",
-        }[self.regime]
-        return f"{len(self.distance)} iterates: {trend}. At the last:\n{self.last!r}"
+# Ten times the least uncertainty of a reference, so that a right point can pass.
+LEAST_TOLERANCE = 1e-11
+# An error shows a rate only while it is this many times its own uncertainty.
+CLEAR = 100
+# A change in the logarithm of the error that is no progress.
+FLAT = 0.01
 
 
 def check_solution(
@@ -253,14 +153,14 @@ def _report(reference: Reference, point: Point, measures: Measures) -> SolutionR
 def _trend(errors: Array, uncertainties: Array) -> tuple[float, float, str]:
     if not math.isfinite(errors[-1]):
         return math.nan, math.nan, "diverging"
-    k = np.flatnonzero((errors > 100 * uncertainties) & np.isfinite(errors))
+    k = np.flatnonzero((errors > CLEAR * uncertainties) & np.isfinite(errors))
     k = k[-max(len(k) // 2, 3) :]
     if len(k) < 3:
         return math.nan, math.nan, "unknown"
     logs = np.log(errors[k])
     (slope, linear), (power, sublinear) = (_line(x, logs) for x in (k, np.log(k + 1)))
     change = slope * (k[-1] - k[0])
-    if abs(change) < 0.01:
+    if abs(change) < FLAT:
         regime = "stalled"
     elif change > 0:
         regime = "diverging"
@@ -279,8 +179,8 @@ def _line(x: Any, y: Array) -> tuple[float, float]:
 def _checked_tol(problem: cp.Problem, tol: float) -> float:
     if not isinstance(problem, cp.Problem):
         raise TypeError(f"problem must be a cvxpy.Problem, got {type(problem).__name__}.")
-    if not 1e-11 <= (tol := as_nonnegative(tol, "tol")) < 1:
-        raise ValueError(f"tol must be below 1 and at least 1e-11, got {tol}.")
+    if not LEAST_TOLERANCE <= (tol := as_nonnegative(tol, "tol")) < 1:
+        raise ValueError(f"tol must be below 1 and at least {LEAST_TOLERANCE:g}, got {tol}.")
     return tol
 
 
@@ -315,9 +215,3 @@ def _as_value(variable: cp.Variable, value: Any, name: str) -> Any:
             "Reshape or transpose it."
         )
     return array.reshape(variable.shape)
-
-
-def _figure(value: float, floor: float) -> str:
-    if math.isinf(floor):
-        return "unknown"
-    return f"{value:.1e}" if value > floor else f"at most {floor:.0e}"

@@ -12,25 +12,37 @@ import numpy as np
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.constraints import Equality, Inequality
 
-from cvxnorms.arrays import inf_norm
 from cvxnorms.bridge.atom import atoms_in
-from cvxnorms.verify.evaluation import Evaluator, Point, number
-from cvxnorms.verify.expressions import affine_parts, centred, dense, null_model, summands, total
+from cvxnorms.bridge.trees import nodes
+from cvxnorms.tolerances import ROUNDING
+from cvxnorms.verify.expressions import (
+    Evaluator,
+    Point,
+    affine_parts,
+    centred,
+    constant_part,
+    dense,
+    inf_norm,
+    null_model,
+    number,
+    summands,
+    total,
+)
 
 # A solve's point is known to about this share of its size, so what is smaller is taken for 0.
-NOISE = 1e-12
+POINT_NOISE = 1e-12
 # A fit that gains less than this share of the loss is the null model, to a solve's tolerance.
 NO_GAIN = 1e-9
 # Enough random signs that a sum is unlikely to cancel under them all.
-PROBES = 8
+SIGN_DRAWS = 8
 
 
 class Sizes(NamedTuple):
-    """Four sizes of an objective at a point. `gain` and `drop` are from the null model and 0."""
+    """Sizes of an objective at a point. `gain` and `decrease` are from the null model and 0."""
 
     penalty: float
     gain: float
-    drop: float
+    decrease: float
     loss: float
 
 
@@ -52,24 +64,24 @@ class Units:
         # A variable that is 0 but for rounding has no size of its own.
         peaks = [inf_norm(array) for array in point]
         largest = max(peaks, default=0.0)
-        flat = not abs(self._at_zero - optimum) > NOISE * abs(optimum)
-        self.at_origin = not largest or (largest < NOISE and flat)
+        flat = not abs(self._at_zero - optimum) > POINT_NOISE * abs(optimum)
+        self.at_origin = not largest or (largest < POINT_NOISE and flat)
         fallback = 1.0 if self.at_origin else largest
-        self.variables = [size if size > NOISE * fallback else fallback for size in peaks]
+        self.variables = [size if size > POINT_NOISE * fallback else fallback for size in peaks]
 
     def objective(self, terms: list[cp.Expression]) -> float:
         """The unit of suboptimality. `terms` are the objective's, rewritten to round less."""
-        sizes, moved = self._sizes(terms, self._point), self._sizes(terms, self._moved(NOISE))
+        sizes, moved = self._sizes(terms, self._point), self._sizes(terms, self._moved(POINT_NOISE))
         # A size that noise in the point can change by half is itself noise.
-        penalty, gain, drop, loss = (
+        penalty, gain, decrease, loss = (
             a if abs(a - b) < a / 2 else 0.0 for a, b in zip(sizes, moved, strict=True)
         )
         if max(penalty, gain) < NO_GAIN * loss:
             return loss
         if penalty:
             return penalty
-        if gain := gain or drop:
-            return loss if NOISE * gain < loss < gain else gain
+        if gain := gain or decrease:
+            return loss if POINT_NOISE * gain < loss < gain else gain
         # Nothing at the minimiser has a size, so look around it.
         changes = []
         for point in self._point, self._moved(1.0), self._moved(-1.0):
@@ -85,8 +97,10 @@ class Units:
         if not isinstance(constraint, Equality | Inequality):
             sides = constraint.args
             size = max(inf_norm(_magnitudes(side)) for side in sides)
-            wide = max(inf_norm(_magnitudes(side)) for _ in self._probes(True) for side in sides)
-            return size if size > NOISE * wide else wide or 1.0
+            typical_size = max(
+                inf_norm(_magnitudes(side)) for _ in self._with_random_signs(True) for side in sides
+            )
+            return size if size > POINT_NOISE * typical_size else typical_size or 1.0
 
         value = dense(constraint.expr.value)
         slack = np.nan_to_num(np.maximum(-value.real, 0), posinf=0)
@@ -94,64 +108,81 @@ class Units:
         # An intercept, or a variable for a common bound, moves with the data's offset.
         rows = [term for term in terms if not _broadcast(term)] or terms
         if constraint.expr.is_affine():
-            constant = np.abs(value - dense(total(terms).value))
-            own, wide = self._reach(total(rows), False), self._reach(total(rows), True)
+            constant = np.abs(constant_part(constraint.expr))
+            own, typical_size = (
+                self._row_sizes(total(rows), False),
+                self._row_sizes(total(rows), True),
+            )
             # A row such as x ≥ 0 says nothing of size, so there a small entry counts as typical.
-            unit = np.where(constant > np.finfo(float).eps * wide, np.maximum(own, slack), 0)
-            return _first_positive(unit, np.maximum(wide, slack), 1.0)
-        own = np.maximum(sum(map(_magnitudes, rows)), slack)
-        self._evaluator.assign(self._moved(NOISE))
+            unit = np.where(constant > ROUNDING * typical_size, np.maximum(own, slack), 0)
+            return _first_positive(unit, np.maximum(typical_size, slack), 1.0)
+        # Beside a nonlinear term, an affine one is a bound, which may carry any constant.
+        rows = [term for term in rows if not term.is_affine()] or rows
+        own = sum(map(_magnitudes, rows))
+        if constraint.size == 1 and not all(map(_has_no_offset, rows)):
+            # A loss in a constraint is measured as one in an objective is.
+            own = np.minimum(own, Units(self._evaluator, rows, self._point).objective(rows))
+        own = np.maximum(own, slack)
+        self._evaluator.assign(self._moved(POINT_NOISE))
         if atoms_in(constraint):
-            self._evaluator.load(self._moved(NOISE))
+            self._evaluator.load(self._moved(POINT_NOISE))
         if np.all(clear := own > 2 * np.abs(dense(constraint.expr.value) - value)):
             return own
-        wide = np.max([sum(map(_magnitudes, rows)) for _ in self._probes(True)], axis=0)
-        return _first_positive(np.where(clear, own, 0), wide, 1.0)
+        typical_size = np.max(
+            [sum(map(_magnitudes, rows)) for _ in self._with_random_signs(True)], axis=0
+        )
+        return _first_positive(np.where(clear, own, 0), typical_size, 1.0)
 
     def _sizes(self, terms: list[cp.Expression], point: Point) -> Sizes:
         self._evaluator.load(point)
         penalty = sum(_size(number(term)) for term in self._penalties)
-        drop = _size(self._at_zero - number(total(self._terms)))
+        decrease = _size(self._at_zero - number(total(self._terms)))
         loss = sum(_size(number(centred(term))) for term in self._nonlinear)
         whole = sum(_size(number(term)) for term in self._nonlinear)
-        loss = loss if loss > NOISE**2 * whole else whole
+        loss = loss if loss > POINT_NOISE**2 * whole else whole
         # The penalties are left out, as their size is known, and a norm is costly to evaluate.
         pairs = zip(terms, self._terms, strict=True)
         fit = total([new for new, old in pairs if not any(old is p for p in self._penalties)])
         gain = _size(number(fit) - number(null_model(fit))) if self._nonlinear else 0.0
-        return Sizes(penalty, gain, drop, loss)
+        return Sizes(penalty, gain, decrease, loss)
 
     def _moved(self, share: float) -> Point:
         """The minimiser, with each entry raised by up to this share of its variable's size."""
         rng, pairs = np.random.default_rng(0), zip(self._point, self.variables, strict=True)
         return [array + share * size * rng.uniform(0, 1, array.shape) for array, size in pairs]
 
-    def _probes(self, typical: bool) -> Iterator[None]:
+    def _with_random_signs(self, typical: bool) -> Iterator[None]:
         """Assign the minimiser with random signs; if `typical`, with no entry below the median."""
         entries = []
         for array, size in zip(self._point, self.variables, strict=True):
-            magnitudes = np.where(np.abs(array) > np.finfo(float).eps * size, np.abs(array), 0)
-            nonzero = np.sort(magnitudes[magnitudes > NOISE * size])
+            magnitudes = np.where(np.abs(array) > ROUNDING * size, np.abs(array), 0)
+            nonzero = np.sort(magnitudes[magnitudes > POINT_NOISE * size])
             median = nonzero[(nonzero.size - 1) // 2] if nonzero.size else size
             entries.append(np.maximum(magnitudes, median * typical))
         rng = np.random.default_rng(0)
-        for signs in [[1]] + [[-1, 1]] * PROBES:
+        for signs in [[1]] + [[-1, 1]] * SIGN_DRAWS:
             self._evaluator.assign([array * rng.choice(signs, array.shape) for array in entries])
             yield
 
-    def _reach(self, rows: cp.Expression, typical: bool) -> Any:
+    def _row_sizes(self, rows: cp.Expression, typical: bool) -> Any:
         """The size of the terms of each linear row, less a part that all the rows share."""
-        values = np.array([dense(rows.value) for _ in self._probes(typical)])
-        reach = np.abs(values).max(axis=0)
+        values = np.array([dense(rows.value) for _ in self._with_random_signs(typical)])
+        sizes = np.abs(values).max(axis=0)
         spread = inf_norm(
             values - values.reshape(len(values), -1)[:, 0].reshape(-1, *[1] * rows.ndim)
         )
-        return np.minimum(reach, spread) if spread > NOISE * inf_norm(reach) else reach
+        return np.minimum(sizes, spread) if spread > POINT_NOISE * inf_norm(sizes) else sizes
 
 
 def _vanishes(term: cp.Expression) -> bool:
     """Whether the term is 0 at the present point, and all that it is a function of is too."""
     return not any(inf_norm(part.value) for part in [term, *affine_parts(term)])
+
+
+def _has_no_offset(term: cp.Expression) -> bool:
+    """Whether no constant is added to anything that the term is a function of."""
+    sums = (node for node in nodes(term) if isinstance(node, cp.AddExpression))
+    return not any(part.is_constant() for node in sums for part in node.args)
 
 
 def _broadcast(term: cp.Expression) -> bool:

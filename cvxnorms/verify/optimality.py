@@ -11,12 +11,20 @@ from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.errors import AccuracyError
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
-from cvxnorms.verify.evaluation import Point, number
-from cvxnorms.verify.expressions import total
-from cvxnorms.verify.reference import Measures, Reference
+from cvxnorms.verify.expressions import Point, number, total
+from cvxnorms.verify.reference import SOLVE_TOLERANCE, Measures, Reference
+from cvxnorms.verify.reports import Names
 
-Names = tuple[Hashable, ...]
 Grouped = GroupNorm | LatentGroupNorm
+
+# A group is kept on one side and dropped on the other if it is this many times smaller there.
+CONTRAST = 100
+# Another factor on the penalty explains a point if it leaves at most these shares of its gap:
+# the first always, and the second if that is within the tolerance too.
+EXPLAINED = 1e-4, 1e-2
+# How well a multiplier is known, and how near it must be to a usual factor to take its name.
+FACTOR_ERROR = 1e-4
+FACTOR_MATCH = 2e-3
 
 
 def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
@@ -33,14 +41,16 @@ def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
     kept: list[Hashable] = []
     dropped: list[Hashable] = []
     both = zip(atoms, arguments(point), arguments(reference.point), strict=True)
-    for atom, (x, *weights), (best, *_) in both:
+    for atom, (x, *_), (best, *_) in both:
         with suppress(AccuracyError, ValueError):
-            norm = atom.norm._reweighted(*weights)
+            norm = atom.present_norm()
             floor = reference.tol * (np.abs(best).max() or 1)
             theirs, ours = _group_sizes(norm, x), _group_sizes(norm, best)
             # A group that is tiny on both sides is in neither list.
-            kept += [g for g, size in theirs.items() if size > floor >= 100 * ours.get(g, 0)]
-            dropped += [g for g, size in ours.items() if size > floor >= 100 * theirs.get(g, 0)]
+            kept += [g for g, size in theirs.items() if size > floor >= CONTRAST * ours.get(g, 0)]
+            dropped += [
+                g for g, size in ours.items() if size > floor >= CONTRAST * theirs.get(g, 0)
+            ]
     return tuple(kept), tuple(dropped)
 
 
@@ -74,10 +84,10 @@ def penalty_scale(
     c = 0.0 if least is None else np.asarray(limit.dual_value).item()
     least = _least(reference, loss) if least is None else least
     gap = measures.suboptimality
-    allowed = max(min(reference.tol, gap / 100), gap / 1e4) * reference.unit
-    if least is None or abs(their_loss - least) > allowed or abs(c - 1) < 1e-4:
+    allowed = max(EXPLAINED[0] * gap, min(EXPLAINED[1] * gap, reference.tol)) * reference.unit
+    if least is None or abs(their_loss - least) > allowed or abs(c - 1) < FACTOR_ERROR:
         return None, ""
-    if c < 1e-9:
+    if c < SOLVE_TOLERANCE:
         return 0.0, "It minimises the loss alone, as if there were no penalty."
     return c, f"It solves the problem with the penalty multiplied by {c:.4g}{_named(c, loss)}."
 
@@ -109,4 +119,6 @@ def _named(c: float, loss: cp.Expression) -> str:
         usual = {"n": n, "2n": 2 * n, "n/2": n / 2, "1/n": 1 / n, "1/2n": 0.5 / n, "2/n": 2 / n}
         for name, factor in usual.items():
             factors[f"{name} for n = {n}: is one loss a mean and the other a sum?"] = factor
-    return next((f" (that is {why})" for why, f in factors.items() if abs(c / f - 1) < 2e-3), "")
+    return next(
+        (f" (that is {why})" for why, f in factors.items() if abs(c / f - 1) < FACTOR_MATCH), ""
+    )
