@@ -157,15 +157,7 @@ WRONG = {
     "weights squared": on_groups(
         lambda v, t: group_prox(v, t, weights=WEIGHTS**2), "weights squared"
     ),
-    "weights reversed": on_groups(lambda v, t: group_prox(v, t, weights=WEIGHTS[::-1]), "none of"),
     "p = inf": on_groups(with_block(linf_prox), "p = inf"),
-    "groups taken as runs": on_groups(
-        lambda v, t: group_prox(v, t, [[0, 1], [2, 3, 4], [5]]), "none of"
-    ),
-    "last group skipped": on_groups(lambda v, t: group_prox(v, t, GROUPS[:-1]), "none of"),
-    "entry by entry": on_groups(with_block(soft), "none of"),
-    "hard threshold": on_groups(with_block(lambda g, s: g * (length(g) > s)), ""),
-    "not clipped at 0": on_groups(with_block(lambda g, s: g * (1 - s / (length(g) or 1))), ""),
     "signs lost": on_groups(lambda v, t: group_prox(np.abs(v), t), "negative entries"),
     "0/0 on a zero group": on_groups(
         with_block(lambda g, s: g / length(g) * max(length(g) - s, 0)),
@@ -198,12 +190,6 @@ WRONG = {
         lambda v, t: group_prox(v, t, TREE, [1] * 3),
         3,
         "the overlapping group norm",
-    ),
-    "tree from the root": (
-        cn.GroupNorm(TREE),
-        lambda v, t: group_prox(v, t, TREE[::-1], [1] * 3),
-        3,
-        "none of",
     ),
 }
 

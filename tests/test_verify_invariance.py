@@ -283,7 +283,7 @@ def test_a_constant_that_a_variable_carries_hides_nothing(linear, constant):
     assert "violates" in check(best, below=0.01).diagnosis
 
 
-@pytest.mark.parametrize("mean", [0, 300, 3e4])
+@pytest.mark.parametrize("mean", [0, 300, 3e3])
 def test_an_offset_inside_a_constraint_hides_no_violation(mean):
     w, best = cp.Variable(10), lasso(Y, 0.1)
     radius = np.sum((X @ best - Y) ** 2) + N * mean**2

@@ -187,7 +187,7 @@ def test_the_problem_is_left_as_it_was(solved, interrupted, monkeypatch):
         lambda: check_iterates(problem, x, [point]),
     ):
         if interrupted:
-            monkeypatch.setattr("cvxnorms.verify.solutions.penalty_scale", interrupt)
+            monkeypatch.setattr("cvxnorms.verify.solutions.explain", interrupt)
             with pytest.raises(KeyboardInterrupt):
                 check()
         else:

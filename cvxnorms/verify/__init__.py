@@ -1,6 +1,13 @@
 """Check a prox, a solver or a norm of your own against certified answers."""
 
-from cvxnorms.verify.functions import check_prox, check_value
+from cvxnorms.verify.exporting import export
+from cvxnorms.verify.functions import (
+    check_oracle,
+    check_projection,
+    check_prox,
+    check_subgradient,
+    check_value,
+)
 from cvxnorms.verify.laws import LAWS, NotApplicable, check_norm
 from cvxnorms.verify.planting import Planted, planted
 from cvxnorms.verify.reports import IteratesReport, NormReport, Report, SolutionReport
@@ -16,8 +23,12 @@ __all__ = [
     "SolutionReport",
     "check_iterates",
     "check_norm",
+    "check_oracle",
+    "check_projection",
     "check_prox",
     "check_solution",
+    "check_subgradient",
     "check_value",
+    "export",
     "planted",
 ]

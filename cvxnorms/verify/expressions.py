@@ -10,14 +10,60 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.transforms import indicator
 
+from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.bridge.internals import QuadForm
 from cvxnorms.budget import Budget
+from cvxnorms.norms.base import Norm
+from cvxnorms.norms.groups.group import GroupNorm
+from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import nearest, nearest_point
+from cvxnorms.tolerances import NOISE
+from cvxnorms.verify.samples import inner
 
 #: One array for each variable of the problem, in the order of ``problem.variables()``.
 Point = list[Any]
 #: The least and the most that a figure can be.
 Interval = tuple[float, float]
+
+_SMOOTH = (
+    *(AffAtom, QuadForm, cp.quad_over_lin, cp.Power, type(cp.huber(0))),
+    *(cp.logistic, cp.exp, cp.log, cp.log_sum_exp, cp.entr, cp.kl_div, cp.rel_entr),
+)
+
+
+class ConvexityBound:
+    """Upper bounds on a norm along a run of Frank-Wolfe steps, for one call of its oracle each.
+
+    If x = α·y + β·a for the last point y and an atom a, then f(x) ≤ α·f(y) + β.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[Array, float] | None = None
+
+    def record(self, x: Array, upper: float) -> None:
+        self._last = x, upper
+
+    def at(self, norm: Norm, x: Array, time_limit: float | None) -> float:
+        """A bound at x, which is infinite unless x is such a step."""
+        if self._last is None or isinstance(norm, GroupNorm):  # whose value is the cheaper
+            return math.inf
+        (y, upper), alpha = self._last, 0.0
+        if y.any():
+            # The entries that the atom leaves alone are all multiplied by α.
+            ratios = np.sort((x[y != 0] / y[y != 0]).real)
+            runs = np.searchsorted(ratios, ratios + NOISE * np.abs(ratios), "right")
+            runs -= np.arange(ratios.size)
+            if runs.max() < 2 or not 0 <= (alpha := ratios[runs.argmax()]) < math.inf:
+                return math.inf
+        rest, beta, rounding = x - alpha * y, 0.0, NOISE * inf_norm(x)
+        if inf_norm(rest) > rounding:
+            atom = norm.dual.bounds(rest * (np.abs(rest) > rounding), time_limit).lower_witness
+            beta = max(inner(atom, rest), 0) / (inner(atom, atom) or 1)
+            if inf_norm(rest - beta * atom) > rounding:
+                return math.inf
+        self.record(x, bound := beta + (alpha and alpha * upper))
+        return bound
 
 
 class Evaluator:
@@ -26,48 +72,74 @@ class Evaluator:
     def __init__(self, problem: cp.Problem, time_limit: float | None) -> None:
         self.variables, self._time_limit = problem.variables(), time_limit
         self._atoms = atoms_in(problem)[::-1]  # inner ones first
-        self._known: list[tuple[NormAtom, list[Any], Interval]] = []
+        self._known: list[tuple[NormAtom, list[Any], Bounds]] = []
+        self._last: dict[int, tuple[list[Any], Bounds, Interval]] = {}
+        exact = {id(atom) for atom in atoms_in(problem.objective)}
+        self._running = {
+            id(atom): ConvexityBound() for atom in self._atoms if id(atom) not in exact
+        }
 
     def assign(self, point: Point) -> None:
         """Set the variables alone, which is enough for expressions that hold no norm."""
         for variable, array in zip(self.variables, point, strict=True):
             variable.save_value(array)  # unlike .value, it takes a point that breaks an attribute
 
-    def load(self, point: Point) -> Interval:
-        """Set the variables, and the norms to their upper bounds.
+    def load(self, point: Point, within: Any = None, quick: bool = False) -> Interval:
+        """Set the variables, and the norms to their upper bounds: all, or those `within` a tree.
 
-        Returns how far the point is outside the norms' domains.
+        If `quick`, a norm in a constraint may get a loose bound. Returns how far the point is
+        outside the norms' domains.
         """
         self.assign(point)
         self._known, outside = [], [(0.0, 0.0)]
-        for atom in self._atoms:
+        for atom in self._atoms if within is None else atoms_in(within)[::-1]:
             arguments = atom.present_arguments()
-            bounds, away = self._bounds(atom, arguments)
-            atom.memo.keep(arguments, bounds[1])
+            bounds, away = self._bounds(atom, arguments, quick)
+            atom.memo.keep(arguments, bounds.upper)
             self._known.append((atom, arguments, bounds))
             outside.append(away)
         least, most = np.max(outside, axis=0)
         return float(least), float(most)
 
+    def nudge(self, point: Point) -> None:
+        """Go to a point very near the one loaded. A norm, costly there, moves to first order."""
+        self.assign(point)
+        for atom, (x, *_), bounds in self._known:
+            arguments, slope = atom.present_arguments(), bounds.lower_witness
+            change = 0.0 if slope is None else inner(np.abs(slope), np.abs(arguments[0] - x))
+            atom.memo.keep(arguments, bounds.upper + change)
+
     def use_bounds(self, upper: bool) -> None:
         """Put every norm at one end. By the DCP rules, the two ends bracket an expression."""
         for atom, arguments, bounds in self._known:
-            atom.memo.keep(arguments, bounds[upper])
+            atom.memo.keep(arguments, bounds.upper if upper else bounds.lower)
 
-    def _bounds(self, atom: NormAtom, arguments: list[Any]) -> tuple[Interval, Interval]:
-        x = arguments[0]
-        if not np.vdot(x, x) < math.inf:
-            return (math.inf, math.inf), (0.0, 0.0)
-        norm = atom.present_norm()
-        bounds, away = norm.bounds(x, self._time_limit), (0.0, 0.0)
-        if bounds.lower == math.inf:
-            outcome = nearest(norm, x, Budget(self._time_limit))
-            if not outcome.primal_duals:
-                return (0.0, math.inf), (0.0, math.inf)
-            near = nearest_point(norm, x, outcome)
-            bounds, distance = norm.bounds(near, self._time_limit), inf_norm(near - x) / inf_norm(x)
-            away = distance if outcome.status == cp.OPTIMAL else 0.0, distance
-        return (bounds.lower, bounds.upper), away
+    def _bounds(self, atom: NormAtom, arguments: list[Any], quick: bool) -> tuple[Bounds, Interval]:
+        last, running = self._last.get(id(atom)), self._running.get(id(atom))
+        if last and all(map(np.array_equal, arguments, last[0])):
+            return last[1:]
+        norm, x = atom.present_norm(), arguments[0]
+        if quick and running and (upper := running.at(norm, x, self._time_limit)) < math.inf:
+            return Bounds(0.0, upper), (0.0, 0.0)
+        bounds, away = bounds_near(norm, x, self._time_limit)
+        self._last[id(atom)] = arguments, bounds, away
+        if running:
+            running.record(x, math.inf if away[1] else bounds.upper)
+        return bounds, away
+
+
+def bounds_near(norm: Norm, x: Array, time_limit: float | None) -> tuple[Bounds, Interval]:
+    """Bounds on the norm at the point of its domain nearest to x, and how far away that is."""
+    if not inner(x, x) < math.inf:
+        return Bounds(math.inf, math.inf), (0.0, 0.0)
+    if (bounds := norm.bounds(x, time_limit)).lower < math.inf:
+        return bounds, (0.0, 0.0)
+    outcome = nearest(norm, x, Budget(time_limit))
+    if not outcome.primal_duals:
+        return Bounds(0.0, math.inf), (0.0, math.inf)
+    near = nearest_point(norm, x, outcome)
+    distance = inf_norm(near - x) / inf_norm(x)
+    return norm.bounds(near, time_limit), (distance * (outcome.status == cp.OPTIMAL), distance)
 
 
 def number(expression: cp.Expression) -> float:
@@ -110,6 +182,19 @@ def total(terms: list[cp.Expression]) -> cp.Expression:
 def constant_part(expression: cp.Expression) -> Any:
     """What `summands` leaves out, read at the variables' present values."""
     return dense(expression.value) - dense(total(summands(expression)).value)
+
+
+def is_smooth(expression: cp.Expression) -> bool:
+    """Whether the expression is known to be differentiable at the variables' present values."""
+    if isinstance(expression, indicator):
+        return False
+    if expression.is_affine():
+        return True
+    if isinstance(expression, cp.Pnorm):
+        smooth = expression.p > 1 and bool(np.all(expression.value))
+    else:
+        smooth = isinstance(expression, _SMOOTH)
+    return smooth and all(map(is_smooth, expression.args))
 
 
 def affine_parts(expression: cp.Expression) -> list[cp.Expression]:

@@ -1,124 +1,228 @@
-"""Why a point is not the optimum: the groups that it gets wrong, or a penalty on another scale."""
+"""Where the condition r ∈ t·∂f(x) fails, and by how much.
 
-from collections.abc import Hashable
+A prox, a projection, an oracle, a subgradient and a penalised fit all have that condition, each
+with its own r. It says that r has the dual norm t on each part of x that is not 0, is parallel to
+that part, and has at most that dual norm elsewhere.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
 
-import cvxpy as cp
 import numpy as np
 
-from cvxnorms.arrays import Array
-from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.errors import AccuracyError
+from cvxnorms.groups import Groups
+from cvxnorms.norms.base import Norm
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
-from cvxnorms.verify.expressions import Point, number, total
-from cvxnorms.verify.reference import SOLVE_TOLERANCE, Measures, Reference
-from cvxnorms.verify.reports import Names
+from cvxnorms.verify.samples import inner
 
-Grouped = GroupNorm | LatentGroupNorm
-
-# A group is kept on one side and dropped on the other if it is this many times smaller there.
-CONTRAST = 100
-# Another factor on the penalty explains a point if it leaves at most these shares of its gap:
-# the first always, and the second if that is within the tolerance too.
-EXPLAINED = 1e-4, 1e-2
-# How well a multiplier is known, and how near it must be to a usual factor to take its name.
-FACTOR_ERROR = 1e-4
-FACTOR_MATCH = 2e-3
+# A ratio this near to 1 would be printed as 1, so it is no violation to name.
+RATIO_ERROR = 1e-3
+# How many places one sentence lists.
+LISTED = 3
 
 
-def wrong_groups(reference: Reference, point: Point) -> tuple[Names, Names]:
-    """The groups that only the point keeps, and those that only the reference keeps."""
-    atoms = [atom for atom in atoms_in(reference.problem) if isinstance(atom.norm, Grouped)]
-    atoms = list({atom.memo.number: atom for atom in atoms}.values())
-    if not atoms:
-        return (), ()
+class Condition(IntEnum):
+    """What can fail. The earlier ones say more about the cause."""
 
-    def arguments(at: Point) -> list[list[Array]]:
-        reference.evaluator.load(at)
-        return [atom.present_arguments() for atom in atoms]
-
-    kept: list[Hashable] = []
-    dropped: list[Hashable] = []
-    both = zip(atoms, arguments(point), arguments(reference.point), strict=True)
-    for atom, (x, *_), (best, *_) in both:
-        with suppress(AccuracyError, ValueError):
-            norm = atom.present_norm()
-            floor = reference.tol * (np.abs(best).max() or 1)
-            theirs, ours = _group_sizes(norm, x), _group_sizes(norm, best)
-            # A group that is tiny on both sides is in neither list.
-            kept += [g for g, size in theirs.items() if size > floor >= CONTRAST * ours.get(g, 0)]
-            dropped += [
-                g for g, size in ours.items() if size > floor >= CONTRAST * theirs.get(g, 0)
-            ]
-    return tuple(kept), tuple(dropped)
+    DOMAIN = auto()
+    SIGN = auto()
+    RADIUS = auto()
+    UNPENALISED = auto()
+    SHRINKAGE = auto()
+    DIRECTION = auto()
+    THRESHOLD = auto()
+    ZERO = auto()
+    SUBGRADIENT = auto()
 
 
-def penalty_scale(
-    reference: Reference, point: Point, measures: Measures
-) -> tuple[float | None, str]:
-    """The c for which the point minimises loss + c·penalty, if there is one; and a sentence.
+class Violation(NamedTuple):
+    condition: Condition
+    text: str
 
-    Such a point minimises the loss among those whose penalty is no larger, and c is the multiplier
-    of that constraint. So one solve decides it, with no list of factors to try.
+
+class Words(NamedTuple):
+    """What to call r and t, and what it means that r is 0 on a part that is not."""
+
+    residual: str
+    threshold: str = "its threshold"
+    unshrunk: str = "it is kept without being shrunk"
+
+
+class Parts(NamedTuple):
+    """The groups or the atoms of x, with r on each in units of its threshold.
+
+    `size` is the dual norm of r there, and `along` its product with the part scaled to norm 1.
     """
-    terms = reference.terms
-    penalised = [bool(atoms_in(term)) for term in terms]
-    if not any(penalised):  # by custom the loss comes first
-        nonlinear = [i for i, term in enumerate(terms) if not term.is_affine()]
-        penalised = [i in (nonlinear[1:] or range(1, len(terms))) for i in range(len(terms))]
-    if all(penalised) or not any(penalised):
-        return None, ""
-    loss, penalty = (
-        total([t for t, p in zip(terms, penalised, strict=True) if p == side])
-        for side in (False, True)
-    )
-    reference.evaluator.load(point)
-    their_loss, their_penalty = number(loss), number(penalty)
-    if not their_penalty:
-        return None, "Its penalty is 0, as if the penalty were multiplied by a large factor."
 
-    limit = penalty <= their_penalty
-    least = _least(reference, loss, limit)
-    # With c = 0 that constraint is degenerate, and the solve may fail.
-    c = 0.0 if least is None else np.asarray(limit.dual_value).item()
-    least = _least(reference, loss) if least is None else least
-    gap = measures.suboptimality
-    allowed = max(EXPLAINED[0] * gap, min(EXPLAINED[1] * gap, reference.tol)) * reference.unit
-    if least is None or abs(their_loss - least) > allowed or abs(c - 1) < FACTOR_ERROR:
-        return None, ""
-    if c < SOLVE_TOLERANCE:
-        return 0.0, "It minimises the loss alone, as if there were no penalty."
-    return c, f"It solves the problem with the penalty multiplied by {c:.4g}{_named(c, loss)}."
+    noun: str
+    names: Sequence[Hashable]
+    active: Any
+    size: Array
+    along: Array
 
 
-def _least(reference: Reference, loss: cp.Expression, *limits: cp.Constraint) -> float | None:
-    """The least loss under the problem's constraints and these, if it can be certified."""
-    found = reference.solve(loss, *limits)
-    return found.value if found and found.status == cp.OPTIMAL else None
+def violation(norm: Norm, x: Array, r: Array, t: float, words: Words) -> Violation | None:
+    """The most telling way in which r ∉ t·∂f(x), if one is clear."""
+    with suppress(AccuracyError), np.errstate(all="ignore"):
+        return next(_violations(norm, x, r / t, words), None)
+    return None
 
 
-def _group_sizes(norm: Grouped, x: Array) -> dict[Hashable, float]:
-    """The largest entry of each group, or of its piece if the norm splits x into pieces."""
+def holds(norm: Norm, x: Array, r: Array, t: float) -> bool:
+    """Whether r ∈ t·∂f(x) is shown, to `RATIO_ERROR`."""
+    with suppress(AccuracyError), np.errstate(all="ignore"):
+        return t > 0 and not any(_violations(norm, x, r / t, Words("")))
+    return False
+
+
+def multiplier(norm: Norm, x: Array, r: Array) -> float:
+    """The only t for which r can be in t·∂f(x); 0 if x does not determine it."""
+    size = norm.bounds(x).upper
+    return inner(r, x) / size if size else 0.0
+
+
+def named(noun: str, names: Sequence[Hashable]) -> str:
+    """Such as "group 'a'", or "entries 0, 1, 2 and 5 more"."""
+    listed = ", ".join(map(repr, names[:LISTED]))
+    if len(names) > LISTED:
+        listed += f" and {len(names) - LISTED} more"
+    plural = "entries" if noun == "entry" else f"{noun}s"
+    return f"{noun if len(names) == 1 else plural} {listed}"
+
+
+def group_sums(groups: Groups, values: Array) -> Any:
+    """The sum over each group of entries, or of rows."""
+    return np.bincount(groups.owner, _row_sums(values)[groups.indices], len(groups))
+
+
+def group_maxima(groups: Groups, values: Any) -> Array:
+    """The largest magnitude in each group."""
+    largest, rows = np.zeros(len(groups)), np.abs(values).reshape(len(values), -1).max(axis=1)
+    np.maximum.at(largest, groups.owner, rows[groups.indices])
+    return largest
+
+
+def _violations(norm: Norm, x: Array, u: Array, words: Words) -> Iterator[Violation]:
+    """Those of u ∈ ∂f(x)."""
     if isinstance(norm, GroupNorm):
-        rows, groups = np.abs(x).reshape(len(x), -1).max(axis=1), norm.groups
-        sizes = np.zeros(len(groups))
-        np.maximum.at(sizes, groups.owner, rows[groups.indices])
-        return dict(zip(groups.names, sizes, strict=True))
-    terms = norm.decompose(x)
-    if not terms.names:
-        return {}
-    sizes = terms.weights * abs(terms.atoms.matrix).max(axis=1).toarray().ravel()
-    return dict(zip(terms.names, sizes, strict=True))
+        groups, weights = norm.groups.take(norm.weights > 0), norm.weights[norm.weights > 0]
+        free = groups.uncovered(len(x))
+        if (moved := free[_row_sums(np.abs(u[free])) > RATIO_ERROR * inf_norm(u)]).size:
+            place = named(_noun(x), moved.tolist())
+            text = f"The {words.residual} is not 0 on {place}, which the norm leaves unpenalised."
+            yield Violation(Condition.UNPENALISED, text)
+        u = u.copy()
+        u[free] = 0
+        if groups.disjoint:
+            yield from _on_parts(_disjoint_groups(groups, weights, norm.p, x, u), words)
+            return
+        if norm.p == 2:
+            yield from _on_overlaps(groups, x, u, norm.subgradient(x), words)
+    elif norm.value(x) == math.inf:
+        yield Violation(Condition.DOMAIN, "The norm is infinite at the point.")
+        return
+    else:
+        for parts in _atoms(norm, x, u):
+            yield from _on_parts(parts, words)
+
+    if (dual := norm.dual.value(u)) > 1 + RATIO_ERROR:
+        text = f"The dual norm of the {words.residual} is {dual:.4g} times {words.threshold}."
+        yield Violation(Condition.SUBGRADIENT, text)
+    elif (size := norm.value(x)) and abs((along := inner(u, x) / size) - 1) > RATIO_ERROR:
+        text = f"Along the point, the {words.residual} is {along:.4g} times {words.threshold}."
+        yield Violation(Condition.SUBGRADIENT, text)
 
 
-def _named(c: float, loss: cp.Expression) -> str:
-    """The usual reason for such a factor: a loss that is averaged over n samples, or halved."""
-    factors = {"½: is the loss doubled?": 0.5, "2: is the loss halved?": 2.0}
-    for n in sorted({data.shape[0] for data in loss.constants() if data.size > 1}):
-        usual = {"n": n, "2n": 2 * n, "n/2": n / 2, "1/n": 1 / n, "1/2n": 0.5 / n, "2/n": 2 / n}
-        for name, factor in usual.items():
-            factors[f"{name} for n = {n}: is one loss a mean and the other a sum?"] = factor
-    return next(
-        (f" (that is {why})" for why, f in factors.items() if abs(c / f - 1) < FACTOR_MATCH), ""
+def _disjoint_groups(groups: Groups, weights: Array, p: float, x: Array, u: Array) -> Parts:
+    if p == 2:
+        lengths, duals = (np.sqrt(group_sums(groups, np.abs(a) ** 2)) for a in (x, u))
+    else:
+        lengths, duals = group_maxima(groups, x), group_sums(groups, np.abs(u))
+    along = group_sums(groups, np.real(u.conj() * x)) / lengths
+    # Unnamed groups of one entry each are an ℓ1 norm, whose user thinks of entries.
+    noun = (
+        _noun(x)
+        if list(groups.names) == groups.indices.tolist() and (groups.sizes == 1).all()
+        else "group"
     )
+    return Parts(noun, groups.names, lengths > 0, duals / weights, along / weights)
+
+
+def _atoms(norm: Norm, x: Array, u: Array) -> Iterator[Parts]:
+    """The atoms of x, if the norm has them; for latent groups, with the unused groups too."""
+    try:
+        terms = norm.decompose(x)
+    except TypeError:
+        return
+    along = np.real(terms.atoms.matrix @ u.conj().ravel())
+    active = terms.weights > RATIO_ERROR**2 * terms.weights.sum()
+    if isinstance(norm, LatentGroupNorm):
+        groups, weights = norm.groups.take(norm.weights > 0), norm.weights[norm.weights > 0]
+        used = dict(zip(terms.names or (), np.where(active, along, np.nan), strict=True))
+        along = np.array([used.get(name, np.nan) for name in groups.names])
+        sizes = np.sqrt(group_sums(groups, np.abs(u) ** 2)) / weights
+        yield Parts("group", groups.names, ~np.isnan(along), sizes, along)
+    else:
+        noun = "atom" if terms.left is None else "rank-one term"
+        yield Parts(noun, terms.names or range(len(terms)), active, np.abs(along) * active, along)
+
+
+def _on_parts(parts: Parts, words: Words) -> Iterator[Violation]:
+    noun, names, active, size, along = parts
+    residual = f"The {words.residual}"
+
+    def worst(broken: Any, amounts: Array) -> tuple[str, str]:
+        """The parts that break a condition, from the furthest off, and their amounts."""
+        order = np.flatnonzero(broken)[np.argsort(-np.abs(amounts[broken] - 1), kind="stable")]
+        figures = dict.fromkeys(f"{amount:.4g}" for amount in amounts[order[:LISTED]])
+        return named(noun, [names[i] for i in order]), ", ".join(figures)
+
+    if (broken := active & (size < RATIO_ERROR)).any():
+        text = f"{residual} is 0 on {worst(broken, size)[0]}: {words.unshrunk}."
+        yield Violation(Condition.SHRINKAGE, text)
+    if (broken := active & (along < -(1 - RATIO_ERROR) * size)).any():
+        place, _ = worst(broken, size)
+        text = f"{residual} points against {place}, as if that had changed sign or grown."
+        yield Violation(Condition.DIRECTION, text)
+    if (broken := active & (along < (1 - RATIO_ERROR) * size)).any():
+        place, cosines = worst(broken, along / size)
+        text = f"{residual} is not aligned with {place} (cosine {cosines}, instead of 1)."
+        yield Violation(Condition.DIRECTION, text)
+    if (broken := active & (np.abs(size - 1) > RATIO_ERROR)).any():
+        place, ratios = worst(broken, size)
+        text = f"{residual} on {place} is {ratios} times {words.threshold}, instead of equal to it."
+        yield Violation(Condition.THRESHOLD, text)
+    if (broken := ~active & (size > 1 + RATIO_ERROR)).any():
+        place, ratios = worst(broken, size)
+        text = f"{residual} on {place} is {ratios} times {words.threshold}, too much for a zero."
+        yield Violation(Condition.ZERO, text)
+
+
+def _on_overlaps(
+    groups: Groups, x: Array, u: Array, gradient: Array, words: Words
+) -> Iterator[Violation]:
+    """On an entry that is not 0, a sum of lengths is differentiable, so u must be its gradient."""
+    squares = _row_sums(np.abs(gradient) ** 2)
+    ratios = _row_sums(np.real(u.conj() * gradient)) / squares
+    if (rows := np.flatnonzero((squares > 0) & (np.abs(ratios - 1) > RATIO_ERROR))).size:
+        row = int(rows[np.argmin(np.bincount(groups.indices, minlength=len(x))[rows])])
+        owners = named("group", [groups.names[g] for g in groups.owner[groups.indices == row]])
+        text = (
+            f"The {words.residual} on {_noun(x)} {row}, of {owners}, is {ratios[row]:.4g} times "
+            "what the final lengths of the groups call for."
+        )
+        yield Violation(Condition.THRESHOLD, text)
+
+
+def _row_sums(values: Array) -> Any:
+    return values.sum(axis=tuple(range(1, values.ndim)))
+
+
+def _noun(x: Array) -> str:
+    return "entry" if x.ndim == 1 else "row"

@@ -52,6 +52,11 @@ class Measures(NamedTuple):
     uncertainty: float
     violated: str = ""
 
+    @classmethod
+    def beyond(cls, uncertainty: float) -> "Measures":
+        """Those of a point that is not finite."""
+        return cls(math.nan, (math.inf, math.inf), (math.inf, math.inf), math.inf, uncertainty)
+
     @property
     def suboptimality(self) -> float:
         return max(*map(abs, self.signed_gap), self.uncertainty)
@@ -91,6 +96,7 @@ class Reference:
     ) -> None:
         self.problem, self.tol, self.time_limit = problem, tol, time_limit
         self.evaluator = Evaluator(problem, time_limit)
+        self._negligible = min(REFERENCE_SHARE * tol, SOLVE_TOLERANCE)
         self._sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
         goal = problem.objective.expr
         terms = summands(goal if self._sign > 0 else -goal)
@@ -102,7 +108,7 @@ class Reference:
         self.found, self.optimum = False, self._sign * math.inf
         self._bounds = -math.inf, math.inf
         self._multipliers: dict[int, Any] = {}
-        self._accuracy = min(max(REFERENCE_SHARE * tol, NOISE), SOLVE_TOLERANCE)
+        self._accuracy = max(self._negligible, NOISE)
         status = self._improve(self.terms)
         if status in (cp.INFEASIBLE, cp.UNBOUNDED):
             raise ValueError(f"problem must have an optimum to compare with, but is {status}.")
@@ -125,11 +131,17 @@ class Reference:
         return None
 
     def measure(self, point: Point) -> Measures:
+        """Loose bounds on the constraints' norms will do, if they show the point feasible."""
+        measures = self._measure(point, quick=True)
+        return (
+            measures if measures.infeasibility <= self._negligible else self._measure(point, False)
+        )
+
+    def _measure(self, point: Point, quick: bool) -> Measures:
         if not all(np.isfinite(array).all() for array in point):
-            beyond = math.inf, math.inf
-            return Measures(math.nan, beyond, beyond, math.inf, self.uncertainty)
+            return Measures.beyond(self.uncertainty)
         violations: list[tuple[Interval, Any]] = []
-        violations.append((self.evaluator.load(point), "the domain of a norm"))
+        violations.append((self.evaluator.load(point, quick=quick), "the domain of a norm"))
         values, misses = [], []
         for upper in False, True:
             self.evaluator.use_bounds(upper)
@@ -166,7 +178,7 @@ class Reference:
         if found is None or any(variable.value is None for variable in variables):
             return found.status if found else None
         point = [dense(variable.value) for variable in variables]
-        self.evaluator.load(point)
+        self.evaluator.load(point, self.problem.objective)
         values = [number(term) for term in terms]
         errors = [ROUNDING * sum(map(abs, values))]
         if found.status == cp.OPTIMAL:  # evaluating afresh shows how much of the value is rounding
@@ -186,7 +198,7 @@ class Reference:
     def _refine(self) -> None:
         """Solve again for a loss that dwarfs the unit, as a solve's gap is relative to the loss."""
         written, self._accuracy = self.terms, NOISE
-        self.evaluator.load(self.point)
+        self.evaluator.load(self.point, written)
         self._improve([expanded(term) for term in written])
         self._take_units(written)
 

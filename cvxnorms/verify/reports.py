@@ -36,12 +36,12 @@ class Verdict(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Verdict):
-    """The result of `check_prox` or `check_value`.
+    """The result of `check_prox`, or of the check of another function.
 
     Attributes
     ----------
     error : float
-        The largest error seen: relative to the input for a prox, to the answer for a value. It is
+        The largest error seen: relative as the check describes. It is
         infinite for a call that raised, returned NaN or the wrong shape, or overwrote its input.
     uncertainty : float
         The accuracy of the reference. A smaller `error` means no more than this.
@@ -50,6 +50,7 @@ class Report(Verdict):
         The inputs that were left out because the reference could not be certified on them.
     input, step, expected, got
         The smallest failing call that was found, or None. `got` is the exception if it raised.
+        `step` is the radius for a projection, and `expected` may be one right answer of many.
     diagnosis : str
         What the function computes instead, or which inputs break it. Empty if it passed.
     test : str
@@ -166,7 +167,8 @@ class IteratesReport(Verdict):
         Two fits to the error, the larger of the first two figures: rate**k, and k**-order. They use
         the later half of the iterates before it nears `uncertainty`, and are NaN without three.
     regime : "linear", "sublinear", "stalled", "diverging" or "unknown"
-        Which of them describes those iterates. It is an observation, not a proof.
+        "stalled" means that the iterates are settling on a point that is not optimal, and
+        "unknown" that the run is too short to tell. It is an extrapolation, not a proof.
     last : SolutionReport
     """
 
@@ -187,9 +189,9 @@ class IteratesReport(Verdict):
         trend = {
             "linear": f"the error falls linearly, by a factor of {self.rate:.4g} an iterate",
             "sublinear": f"the error falls like 1/k^{self.order:.2g}",
-            "stalled": "the error has stalled",
+            "stalled": "stalled, as they settle on a point that is not optimal",
             "diverging": "the error grows",
-            "unknown": "too few, or too uncertain, to show a rate",
+            "unknown": "the run is too short, or too uncertain, to tell where it is heading",
         }[self.regime]
         return f"{len(self.distance)} iterates: {trend}. At the last:\n{self.last!r}"
 

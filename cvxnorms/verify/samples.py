@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import cycle, islice
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from cvxnorms.arrays import Array, Shape
-from cvxnorms.inputs import as_shape
+from cvxnorms.inputs import as_array, as_shape
 from cvxnorms.norms.base import Norm
 
+T = TypeVar("T")
+
 SCALES = (1e-9, 1e9, 1e-6, 1e6, 1e-3, 1e3)
+# Squares of inputs at this scale are still far from overflow.
+LARGEST_SCALE = 1e100
 # A prox whose penalty is this share of ‖v‖² keeps four of the eight digits that it is known to.
 LEAST_PENALTY = 1e-4
 
@@ -23,6 +28,20 @@ class Sample(NamedTuple):
     t: float
     x: Array
     size: float
+
+
+def checked_scales(scales: Any) -> list[float]:
+    array = as_array(scales, "scales").ravel()
+    if not ((array >= 1 / LARGEST_SCALE) & (array <= LARGEST_SCALE)).all():
+        raise ValueError(f"scales must lie between 1e-100 and 1e100, got {array.tolist()}.")
+    return array.tolist()
+
+
+def with_scales(cases: list[T], scales: list[float]) -> list[tuple[T, float]]:
+    """Each case at the scale 1, and then at two of the others, taken in turn."""
+    upcoming, count = cycle(scales), min(len(scales), 2)
+    others = [(case, scale) for case in cases for scale in islice(upcoming, count)]
+    return [(case, 1.0) for case in cases] + others
 
 
 def checked_shape(norm: Norm, shape: Any) -> Shape:
@@ -38,7 +57,7 @@ def checked_shape(norm: Norm, shape: Any) -> Shape:
 def natural_step(norm: Norm, v: Array) -> float:
     """A step at which the prox moves v by about its length."""
     if 0 < (size := norm.value(v)) < math.inf:
-        return float(np.vdot(v, v)) / size
+        return inner(v, v) / size
     if 0 < (threshold := norm.dual.value(v)) < math.inf:
         return threshold
     return length(v)
@@ -103,6 +122,22 @@ def steps(norm: Norm, v: Array, rng: Generator, squared: bool) -> list[float]:
     small, middle = step * 10 ** rng.uniform(-2, -0.3), step * (threshold / step) ** rng.random()
     factors = [1 - 10 ** rng.uniform(-5, -1), 1.0, 1 + 10 ** rng.uniform(-5, 0.5)]
     return [small, middle * rng.uniform(0.5, 1), *(threshold * np.array(factors))]
+
+
+def radii(norm: Norm, v: Array, rng: Generator) -> list[float]:
+    """Radii that are not round, from small ones to either side of the norm of v."""
+    size = norm.value(into_domain(norm, v)) or length(v) or 1.0
+    shares = [10 ** rng.uniform(-2, -0.5), rng.uniform(0.3, 0.9), 1 - 10 ** rng.uniform(-5, -1)]
+    return [size * share for share in (*shares, 1.0, 1 + 10 ** rng.uniform(-1, 0.5))]
+
+
+def into_domain(norm: Norm, v: Array) -> Array:
+    """v, or a prox of it if the norm is infinite there."""
+    return v if norm.value(v) < math.inf else norm.prox(v, natural_step(norm, v) / 10)
+
+
+def inner(u: Any, x: Any) -> float:
+    return float(np.vdot(u, x).real)
 
 
 def length(x: Any) -> float:

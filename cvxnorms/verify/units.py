@@ -52,10 +52,11 @@ class Units:
     def __init__(self, evaluator: Evaluator, terms: list[cp.Expression], point: Point) -> None:
         self._evaluator, self._terms, self._point = evaluator, terms, point
         self._nonlinear = [term for term in terms if not term.is_affine()]
-        evaluator.load([np.zeros_like(array) for array in point])
+        self._origin = [np.zeros_like(array) for array in point]
+        evaluator.load(self._origin, terms)
         self._at_zero = number(total(terms))
         self._penalties = [term for term in self._nonlinear if _vanishes(term)]
-        evaluator.load(point)
+        evaluator.load(point, terms)
         optimum = number(total(terms))
         if len(self._penalties) == len(self._nonlinear) > 1:
             # The loss is among them, as a quadratic form or on a variable for the residual.
@@ -71,7 +72,10 @@ class Units:
 
     def objective(self, terms: list[cp.Expression]) -> float:
         """The unit of suboptimality. `terms` are the objective's, rewritten to round less."""
-        sizes, moved = self._sizes(terms, self._point), self._sizes(terms, self._moved(POINT_NOISE))
+        self._evaluator.load(self._point, self._terms)
+        sizes = self._sizes(terms)
+        self._evaluator.nudge(self._moved(POINT_NOISE))
+        moved = self._sizes(terms)
         # A size that noise in the point can change by half is itself noise.
         penalty, gain, decrease, loss = (
             a if abs(a - b) < a / 2 else 0.0 for a, b in zip(sizes, moved, strict=True)
@@ -85,15 +89,15 @@ class Units:
         # Nothing at the minimiser has a size, so look around it.
         changes = []
         for point in self._point, self._moved(1.0), self._moved(-1.0):
-            self._evaluator.load(point)
+            self._evaluator.load(point, self._terms)
             changes.append(number(total(terms)))
         return max(_size(value - changes[0]) for value in changes) or 1.0
 
     def constraint(self, constraint: cp.Constraint) -> Any:
         """The unit of a violation: one for each row, so that a large row hides no other."""
-        if atoms_in(constraint):
-            self._evaluator.load(self._point)
-        self._evaluator.assign(self._point)
+        if radius := self._radius(constraint):
+            return radius
+        self._evaluator.load(self._point, constraint)
         if not isinstance(constraint, Equality | Inequality):
             sides = constraint.args
             size = max(inf_norm(_magnitudes(side)) for side in sides)
@@ -123,9 +127,8 @@ class Units:
             # A loss in a constraint is measured as one in an objective is.
             own = np.minimum(own, Units(self._evaluator, rows, self._point).objective(rows))
         own = np.maximum(own, slack)
-        self._evaluator.assign(self._moved(POINT_NOISE))
-        if atoms_in(constraint):
-            self._evaluator.load(self._moved(POINT_NOISE))
+        self._evaluator.load(self._point, constraint)
+        self._evaluator.nudge(self._moved(POINT_NOISE))
         if np.all(clear := own > 2 * np.abs(dense(constraint.expr.value) - value)):
             return own
         typical_size = np.max(
@@ -133,8 +136,17 @@ class Units:
         )
         return _first_positive(np.where(clear, own, 0), typical_size, 1.0)
 
-    def _sizes(self, terms: list[cp.Expression], point: Point) -> Sizes:
-        self._evaluator.load(point)
+    def _radius(self, constraint: cp.Constraint) -> float:
+        """The radius, if the constraint is a ball of norms, or 0. It saves evaluating them."""
+        if not isinstance(constraint, Inequality) or constraint.size > 1:
+            return 0.0
+        terms = summands(constraint.expr)
+        if not all(atoms_in(term) and _has_no_offset(term) for term in terms):
+            return 0.0
+        self._evaluator.load(self._origin, constraint)
+        return _size(number(constraint.expr)) if all(map(_vanishes, terms)) else 0.0
+
+    def _sizes(self, terms: list[cp.Expression]) -> Sizes:
         penalty = sum(_size(number(term)) for term in self._penalties)
         decrease = _size(self._at_zero - number(total(self._terms)))
         loss = sum(_size(number(centred(term))) for term in self._nonlinear)
