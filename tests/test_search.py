@@ -7,12 +7,13 @@ import pytest
 from public_data import pitprops
 
 from cvxnorms.budget import Budget
-from cvxnorms.norms.factors import search, search_tree
-from cvxnorms.norms.factors.search import (
+from cvxnorms.norms.submatrix_search import (
     best_principal,
     best_submatrices,
     largest_principal,
     largest_submatrix,
+    search,
+    tree,
 )
 
 KINDS = {
@@ -137,7 +138,7 @@ def test_bounds_cover_every_block_below_a_node(kind):
 def test_children_are_each_produced_once():
     rng = np.random.default_rng(3)
     parents = rng.permutation(sets(30, 3))[:400]
-    sweep = search_tree.Sweep(search.Principal(np.eye(30), 15), 0.0, 1, Budget())
+    sweep = tree.Sweep(search.Principal(np.eye(30), 15), 0.0, 1, Budget())
     children = np.vstack(list(sweep._children(parents, np.ones(400))))
     expected = {tuple(sorted({*parent, row})) for parent in parents.tolist() for row in range(30)}
     assert sorted(map(tuple, children.tolist())) == sorted(s for s in expected if len(s) == 4)
@@ -151,8 +152,8 @@ def test_long_sets_are_told_apart_without_overflow():
 
 @pytest.mark.parametrize(("width", "pool"), [(5, 200_000), (5, 3)])
 def test_unfinished_proofs_give_true_and_falling_bounds(blind, monkeypatch, width, pool):
-    monkeypatch.setattr(search_tree, "FIRST_WIDTH", width)
-    monkeypatch.setattr(search_tree, "POOL", pool)
+    monkeypatch.setattr(tree, "FIRST_WIDTH", width)
+    monkeypatch.setattr(tree, "POOL", pool)
     A = np.random.default_rng(4).normal(size=(14, 14))
     Y, S = A[:11, :11], A + A.T
     for find, best in [

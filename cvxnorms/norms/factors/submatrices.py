@@ -10,7 +10,7 @@ from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.budget import Budget
 from cvxnorms.cones import Cones, positions, triangle, unpack
 from cvxnorms.conic.form import Form
-from cvxnorms.norms.factors import search
+from cvxnorms.norms import submatrix_search as search
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
 

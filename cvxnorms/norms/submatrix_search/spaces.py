@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxnorms.arrays import Array, Indices
-from cvxnorms.norms.factors.search_bounds import (
+from cvxnorms.norms.submatrix_search.bounds import (
     column_bounds,
     principal_bounds,
     rectangular_bounds,

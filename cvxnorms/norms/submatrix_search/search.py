@@ -7,8 +7,8 @@ import numpy as np
 
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.norms.factors.search_spaces import Principal, Rectangular, Space, classes
-from cvxnorms.norms.factors.search_tree import prove_level
+from cvxnorms.norms.submatrix_search.spaces import Principal, Rectangular, Space, classes
+from cvxnorms.norms.submatrix_search.tree import prove_level
 from cvxnorms.solving.blocks import Found
 
 ENUMERATED = 500  # this many blocks are valued faster than they are searched

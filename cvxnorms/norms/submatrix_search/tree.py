@@ -1,7 +1,7 @@
 """Branch and bound on the question "is every block at most this level?".
 
 A node is a set of rows, standing for the blocks in which those rows are the most important ones
-(see `search_bounds`). Its children add one row. Nodes are handled in batches, depth by depth.
+(see `bounds`). Its children add one row. Nodes are handled in batches, depth by depth.
 When there are too many for the time left, the level rises until the lowest are pruned, so that
 the sweep still ends with a proof, only of a weaker claim.
 """
@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.norms.factors.search_spaces import BATCH, Space, batch_size, classes, subsets
+from cvxnorms.norms.submatrix_search.spaces import BATCH, Space, batch_size, classes, subsets
 
 FIRST_WIDTH = 100  # nodes a depth in the first sweep, which finds the violators that are easy
 POOL = 200_000  # with this many nodes waiting at one depth, the search goes depth first
