@@ -1,143 +1,181 @@
-"""Branch and bound on the question "is every block at most this level?".
+"""Branch and bound on the question "is level·I − M positive definite on every admissible block?".
 
-A node is a set of rows, standing for the blocks in which those rows are the most important ones
-(see `bounds`). Its children add one row. Nodes are handled in batches, depth by depth.
-When there are too many for the time left, the level rises until the lowest are pruned, so that
-the sweep still ends with a proof, only of a weaker claim.
+A block has a quota of the indices before `split`, and a quota of those after. For principal blocks
+M is the matrix itself, and the second quota is 0. For rectangles M is [[0, Y], [Yᵀ, 0]].
+
+Each branch takes one index or leaves it out. The indices taken are eliminated, as in Cholesky's
+method, which keeps their signs exactly. The rest are bounded by `dominance`.
 """
 
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.norms.submatrix_search.spaces import BATCH, Space, batch_size, classes, subsets
+from cvxnorms.norms.submatrix_search.dominance import Part, Scaling, dominant, screen
 
-FIRST_WIDTH = 100  # nodes a depth in the first sweep, which finds the violators that are easy
-POOL = 200_000  # with this many nodes waiting at one depth, the search goes depth first
-PLANNED_SHARE, LARGEST_SHARE = 0.6, 0.8  # of the time left, for any one depth
-
-
-def prove_level(
-    space: Space, level: float, upper: float, count: int, budget: Budget
-) -> tuple[Indices, float]:
-    """Some blocks above `level`, if any are met, and an improvement on the bound `upper`."""
-    # After one large array has been freed, glibc keeps smaller ones mapped from batch to batch.
-    # That saves page faults worth up to half of the time.
-    np.empty(6 * BATCH)
-    sweep = Sweep(space, level, FIRST_WIDTH, budget)
-    while True:
-        blocks = sweep.violators(count)
-        upper = min(upper, sweep.upper)
-        if len(blocks) or upper <= level or budget.exhausted():
-            return blocks, upper
-        sweep = Sweep(space, level, math.inf, budget, sweep.pace())
+RESERVE = 0.25  # of the time, kept for weaker claims in case the proof does not finish
+TRIAL_SHARE = 0.5  # of the time left, for each weaker claim
+TRIAL_STEP = 0.25  # of the gap. The work grows exponentially as a claim falls, so bisect unevenly.
+PROGRESS = 0.9  # screening is repeated while it cuts the indices, or the gap, below this share
+FEW_SPARE = 2  # with at most this many free indices to a place, try to take them all
+EXTRA_NODES = 50  # spent on further violators after the first, besides as many as that one took
 
 
-class Sweep:
-    """One pass down the tree, with at most `width` nodes a depth."""
+class Node(NamedTuple):
+    """The blocks that hold all of `taken`, and otherwise only indices in `free`, which ascend."""
+
+    taken: tuple[int, ...]
+    free: Indices
+    scaling: Scaling
+
+    def on(self, kept: NDArray[np.bool_]) -> "Node":
+        return Node(self.taken, self.free[kept], self.scaling.on(kept))
+
+
+class Tree:
+    """One search for blocks above `level`. A node closed at one level is closed at all higher."""
 
     def __init__(
-        self, space: Space, level: float, width: float, budget: Budget, pace: float = 0
+        self,
+        matrix: Array,
+        split: int,
+        quotas: tuple[int, int],
+        level: float,
+        upper: float,
+        budget: Budget,
     ) -> None:
-        self.space, self.level, self.budget = space, level, budget
-        self.upper = math.inf  # what has been proved so far
-        self._width, self._earlier_pace = width, pace
-        self._began, self._bounded = budget.elapsed, 0
+        self.matrix, self.split, self.quotas = matrix, split, quotas
+        self.level, self.budget = level, budget
+        self.upper = upper  # what has been proved so far
+        self.visits = 0
+        self._violators: list[Indices] = []
+        self._root = self._screened(Node((), np.arange(len(matrix)), Scaling.uniform(len(matrix))))
 
     def violators(self, count: int) -> Indices:
-        """Blocks above the level, until there are `count`. If none, `upper` falls to the level."""
-        found = self.space.no_blocks
-        for sets in self._leaves(np.empty((1, 0), dtype=np.intp), np.array([np.inf]), True):
-            for blocks in self.space.complete(sets, self.level):
-                found = np.vstack([found, blocks])
-                if len(found) >= count or self.budget.exhausted():
-                    return found
-            if len(found):
-                return found
-        if not self.budget.exhausted():
-            self.upper = min(self.upper, self.level)
-        return found
+        """Up to `count` blocks above the level. If none, `upper` falls as far as time allows."""
+        budget, low = self.budget, self.level
+        frontier = self._explore([self._root], low, count, RESERVE * budget.search_remaining)
+        if not frontier and not self._violators:
+            self.upper = min(self.upper, low)
+        # Bisect between the level at which the closed nodes were closed, and the bound.
+        while self.upper > self.level and not self._violators and not budget.exhausted():
+            trial = self.upper - TRIAL_STEP * (self.upper - low)
+            spare = (1 - TRIAL_SHARE) * budget.search_remaining
+            left = self._explore(frontier, trial, count, spare)
+            if left or self._violators:
+                frontier, low = left, trial
+            else:
+                self.upper = trial
+        return np.array(self._violators, dtype=np.intp).reshape(-1, sum(self.quotas))
 
-    def _leaves(self, parents: Indices, ceilings: Array, whole: bool) -> Iterator[Indices]:
-        """The sets of k rows below `parents` that no bound rules out.
+    def _screened(self, root: Node) -> Node:
+        """The root without the indices that no violator holds."""
+        gap = math.inf
+        while parts := self._parts(root):
+            A = self._submatrix(root.free)
+            slack = self.level - A.diagonal()
+            if slack.min() <= 0:  # the first visit finds the violator
+                break
+            kept, shift, scaling = screen(_couplings(A), slack, parts, root.scaling)
+            self.upper = min(self.upper, self.level + max(shift, 0))
+            root = root._replace(scaling=scaling).on(kept)
+            if (kept.mean() >= PROGRESS and shift >= PROGRESS * gap) or self.budget.exhausted():
+                break
+            gap = shift
+        return root
 
-        `ceilings` are the parents' bounds, highest first. `whole` says that no other node is open.
+    def _explore(self, frontier: list[Node], level: float, count: int, spare: float) -> list[Node]:
+        """Go depth first until only `spare` seconds are left. Returns the nodes still open."""
+        stack, last_visit = list(frontier), math.inf
+        while stack and self.visits < last_visit and len(self._violators) < count:
+            if self.budget.exhausted() or self.budget.search_remaining < spare:
+                break
+            known = len(self._violators)
+            stack += self._children(stack.pop(), level)
+            self.visits += 1
+            if len(self._violators) > known:
+                last_visit = min(last_visit, 2 * self.visits + EXTRA_NODES)
+                # The shallowest node has least in common with the block just found.
+                stack.sort(key=lambda node: -len(node.taken))
+        return stack
+
+    def _children(self, node: Node, level: float) -> list[Node]:
+        """No nodes if this one is closed or holds a violator, and otherwise its two halves."""
+        if not (parts := self._parts(node)):
+            return []
+        if (factor := self._eliminated(node, level)) is None:
+            self._violators.append(self._completed(node, node.taken[-1]))
+            return []
+        slack = level - self.matrix.diagonal()[node.free] - np.einsum("ij,ij->j", factor, factor)
+        if slack.min() <= 0:
+            self._violators.append(self._completed(node, int(node.free[slack.argmin()])))
+            return []
+        missing = sum(part.quota for part in parts)
+        if missing == 1:
+            return []
+        complement = self._submatrix(node.free)
+        complement += factor.T @ factor
+        if len(slack) <= FEW_SPARE * missing and _is_below(complement, level):
+            return []
+        closed, scaling = dominant(_couplings(complement), slack, parts, node.scaling)
+        if closed:
+            return []
+        best = int(np.argmax(scaling.weights * np.sqrt(slack)))
+        without = node._replace(scaling=scaling).on(np.arange(len(slack)) != best)
+        taken = (*node.taken, int(node.free[best]))
+        room = np.where(without.free < self.split, *self._missing(taken))
+        return [without, without._replace(taken=taken).on(room > 0)]
+
+    def _missing(self, taken: tuple[int, ...]) -> tuple[int, int]:
+        before = sum(index < self.split for index in taken)
+        return self.quotas[0] - before, self.quotas[1] - (len(taken) - before)
+
+    def _parts(self, node: Node) -> list[Part]:
+        """The parts with a quota left to fill, or none if the free indices cannot fill them."""
+        middle = int(node.free.searchsorted(self.split))
+        places = slice(0, middle), slice(middle, len(node.free))
+        parts = list(map(Part, range(2), places, self._missing(node.taken)))
+        if any(where.stop - where.start < quota for _, where, quota in parts):
+            return []
+        return [part for part in parts if part.quota]
+
+    def _submatrix(self, indices: Indices) -> Array:
+        if len(indices) == len(self.matrix):
+            return self.matrix.copy()
+        return self.matrix.take(indices, axis=0).take(indices, axis=1)
+
+    def _eliminated(self, node: Node, level: float) -> Array | None:
+        """V, such that the Schur complement on the free indices is level·I − M − VᵀV.
+
+        None if the indices taken reach the level, which rounding may have hidden from the parent.
         """
-        if not len(parents):
-            return
-        if whole:
-            self.upper = min(self.upper, float(ceilings[0]))
-        if parents.shape[1] == self.space.k:
-            yield parents
-            return
-        pool: list[tuple[Indices, Array]] = []
-        waiting = 0
-        for sets in self._children(parents, ceilings):
-            if self.budget.exhausted():
-                return
-            bounds = self.space.bounds(sets, self.level)
-            self._bounded += len(sets)
-            pool.append((sets[bounds > self.level], bounds[bounds > self.level]))
-            waiting += len(pool[-1][0])
-            if waiting > min(1.2 * self._room(), POOL):
-                pool = [self._highest(pool)]
-                waiting = len(pool[0][0])
-            if waiting > POOL:
-                yield from self._leaves(*pool.pop(), False)
-                waiting, whole = 0, False
-        if waiting:
-            yield from self._leaves(*self._highest(pool), whole)
+        if not node.taken:
+            return np.zeros((0, len(node.free)))
+        rows = self.matrix.take(node.taken, axis=0)
+        inner = level * np.eye(len(rows)) - rows.take(node.taken, axis=1)
+        cholesky, failed = lapack.dpotrf(inner, lower=True)
+        return None if failed else lapack.dtrtrs(cholesky, rows.take(node.free, 1), lower=True)[0]
 
-    def pace(self) -> float:
-        """About how many nodes were expanded each second."""
-        seconds = max(self.budget.elapsed - self._began, 1e-6)
-        return self._bounded / len(self.space.matrix) / seconds
+    def _completed(self, node: Node, last: int) -> Indices:
+        """A whole block around the indices taken and `last`. By interlacing it is no lower."""
+        merit = np.zeros(len(self.matrix))
+        merit[node.free] = node.scaling.weights
+        merit[[*node.taken, last]] = np.inf
+        before = np.argsort(-merit[: self.split])[: self.quotas[0]]
+        after = np.argsort(-merit[self.split :])[: self.quotas[1]]
+        return np.concatenate([np.sort(before), np.sort(after)])
 
-    def _room(self) -> float:
-        """How many nodes the next depth has time for. The slow nodes come first: be hopeful."""
-        pace = max(self.pace(), self._earlier_pace)
-        return min(self._width, PLANNED_SHARE * self.budget.search_remaining * pace + 1)
 
-    def _highest(self, pool: list[tuple[Indices, Array]]) -> tuple[Indices, Array]:
-        """The nodes there is room for, highest first. The level rises to cover the others."""
-        sets, bounds = map(np.concatenate, zip(*pool, strict=True))
-        order = np.argsort(-bounds, kind="stable")
-        if len(order) > (room := self._room()):
-            self.level = max(self.level, float(bounds[order[int(room)]]))
-        order = order[bounds[order] > self.level]
-        return sets[order], bounds[order]
+def _couplings(matrix: Array) -> Array:
+    """The magnitudes off the diagonal, in place."""
+    np.fill_diagonal(matrix, 0)
+    return np.abs(matrix, out=matrix)
 
-    def _children(self, parents: Indices, ceilings: Array) -> Iterator[Indices]:
-        """Each child once, in batches. If sets of k rows are fewer, all of those instead."""
-        (m, n), (count, r), k = self.space.matrix.shape, parents.shape, self.space.k
-        size = batch_size(r + 1, n)
-        if math.comb(m, k) <= count * (m - r) * (k - r):
-            yield from subsets(m, k, batch_size(k, n))
-            return
-        if r == 0:
-            yield from subsets(m, 1, size)
-            return
-        # A set has several parents, and only the first may produce it. Any two of them differ
-        # in one row, so file each parent under its stems: itself without one row.
-        others = np.nonzero(~np.eye(r, dtype=bool))[1]
-        stems = classes(parents[:, others].reshape(count * r, r - 1))
-        owners = sp.csr_array((np.arange(count).repeat(r) + 1, (stems, parents.ravel())))
-        reserve = (1 - LARGEST_SHARE) * self.budget.search_remaining
-        step = max(4 * size // m, 1)
-        for start in range(0, count, step):
-            if self.budget.search_remaining < reserve:
-                self.level = max(self.level, float(ceilings[start]))
-            if ceilings[start] <= self.level:
-                return
-            kin = owners[stems[start * r : (start + step) * r]].tocoo()
-            earlier = kin.data - 1 <= start + kin.row // r
-            new = np.ones((kin.shape[0] // r, m), dtype=bool)
-            new[kin.row[earlier] // r, kin.col[earlier]] = False
-            parent, row = np.nonzero(new)
-            sets = np.sort(np.column_stack([parents[start + parent], row]), axis=1)
-            for first in range(0, len(sets), size):
-                yield sets[first : first + size]
+
+def _is_below(matrix: Array, level: float) -> bool:
+    return bool(lapack.dpotrf(level * np.eye(len(matrix)) - matrix)[1] == 0)

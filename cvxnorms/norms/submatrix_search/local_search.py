@@ -1,0 +1,79 @@
+"""Find blocks of large value quickly, with no proof."""
+
+import numpy as np
+
+from cvxnorms.arrays import Array, Indices
+from cvxnorms.budget import Budget
+from cvxnorms.norms.submatrix_search.index_sets import distinct
+from cvxnorms.norms.submatrix_search.spaces import Space
+from cvxnorms.tolerances import NOISE
+
+WALKERS = 20  # the best seeds, from which a walk always sets out
+SHORT_WALK, LONG_WALK = 2, 12  # steps without progress; a long walk is cheap beside a hard proof
+
+
+def ranked(space: Space, blocks: Indices) -> tuple[Indices, Array]:
+    """The distinct blocks and their values, best first."""
+    blocks = blocks[distinct(blocks)]
+    values = space.values(blocks)
+    order = np.argsort(-values, kind="stable")
+    return blocks[order], values[order]
+
+
+def origins(space: Space, level: float, count: int) -> Indices:
+    """The best seeds, and `count` that are diverse."""
+    blocks, values = ranked(space, space.seeds)
+    return np.vstack([blocks[:WALKERS], diverse(space, blocks, values, level, count)[0]])
+
+
+def diverse(
+    space: Space, blocks: Indices, values: Array, level: float, count: int
+) -> tuple[Indices, Array]:
+    """Up to `count` of these distinct blocks, best first. Those above `level` have priority.
+
+    Near copies of one violator would all be cut off by the same step of a solver. So each next
+    pick has the most violation times indices that it does not share with its nearest earlier pick.
+    """
+    order = np.argsort(-values, kind="stable")
+    above = order[values[order] > level]
+    if len(above) > count:
+        members, violations = blocks[above] + space.offsets, values[above] - level
+        distances = np.full(len(above), members.shape[1])
+        for _ in range(count):
+            outside = np.ones(members.max() + 1, dtype=bool)
+            outside[members[np.argmax(violations * distances)]] = False
+            distances = np.minimum(distances, outside[members].sum(axis=1))
+        order = above[distances == 0]
+    return blocks[order[:count]], values[order[:count]]
+
+
+def walk(
+    space: Space, blocks: Indices, level: float, count: int, patience: int, budget: Budget
+) -> tuple[Indices, Array]:
+    """Tabu search by swaps from each of `blocks`, and the `count` most useful blocks met.
+
+    A walker goes to its best unvisited neighbour, even downhill, and retires after `patience`
+    steps without a record of its own.
+    """
+    blocks, records = ranked(space, blocks)
+    visited = {block.tobytes() for block in blocks}
+    met, met_values, places = list(blocks), list(records), blocks.copy()
+    walkers, idle = np.arange(len(blocks)), np.zeros(len(blocks), dtype=int)
+    while len(walkers):
+        around = space.neighbours(places[walkers])
+        heights = space.values(around.reshape(-1, around.shape[2])).reshape(around.shape[:2])
+        idle += 1
+        for walker, options, values in zip(walkers, around, heights, strict=True):
+            for best in np.argsort(-values):
+                if (key := options[best].tobytes()) not in visited:
+                    visited.add(key)
+                    places[walker] = options[best]
+                    met.append(options[best])
+                    met_values.append(values[best])
+                    if values[best] > records[walker] + NOISE * abs(records[walker]):
+                        records[walker], idle[walker] = values[best], 0
+                    break
+        walkers = np.flatnonzero(idle < patience)
+        if budget.exhausted() and not budget.remaining:  # only the user's limit stops a walk
+            break
+    return diverse(space, np.array(met), np.array(met_values), level, count)
