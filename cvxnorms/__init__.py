@@ -2,6 +2,7 @@
 
 from cvxnorms import verify
 from cvxnorms.errors import AccuracyError, AccuracyWarning, NotConvexError, TooLargeError
+from cvxnorms.factors import Biclusters, SparseComponents, biclusters, sparse_pca
 from cvxnorms.groups import Groups
 from cvxnorms.norms.atomic import AtomicNorm, atomic_norm
 from cvxnorms.norms.base import Norm
@@ -32,6 +33,7 @@ __all__ = [
     "AccuracyError",
     "AccuracyWarning",
     "AtomicNorm",
+    "Biclusters",
     "Bounds",
     "Certificate",
     "Convexity",
@@ -47,9 +49,11 @@ __all__ = [
     "OrthogonalAtomicNorm",
     "OrthogonalityNorm",
     "Path",
+    "SparseComponents",
     "SparsePSDTrace",
     "TooLargeError",
     "atomic_norm",
+    "biclusters",
     "check_convexity",
     "disjoint_penalty",
     "group_norm",
@@ -63,6 +67,7 @@ __all__ = [
     "orthogonality_weights",
     "path",
     "solve",
+    "sparse_pca",
     "sparse_psd_trace",
     "verify",
 ]

@@ -58,6 +58,7 @@ def arguments():
     return {
         "unit_ball": (cn.KSupportNorm(1), 2),
         "decomposition": (cn.KSupportNorm(2).decompose([3, 2, 2]),),
+        "factors": (cn.sparse_pca(np.eye(2), 1),),
         "path": (cn.path(problem, lam, [2, 1]), x),
         "bounds": (cn.solve(problem),),
         "iterates": (halving(3),),

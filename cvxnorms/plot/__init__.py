@@ -10,5 +10,6 @@ except ImportError as error:
 from cvxnorms.plot.balls import unit_ball
 from cvxnorms.plot.curves import bounds, iterates, path
 from cvxnorms.plot.decompositions import decomposition
+from cvxnorms.plot.sparse_factors import factors
 
-__all__ = ["bounds", "decomposition", "iterates", "path", "unit_ball"]
+__all__ = ["bounds", "decomposition", "factors", "iterates", "path", "unit_ball"]
