@@ -1,9 +1,11 @@
 """CVXPY atoms for structured norms, with certified values, proxes and solves."""
 
 from cvxnorms import verify
+from cvxnorms.bridge.gauge import Traits
 from cvxnorms.errors import AccuracyError, AccuracyWarning, NotConvexError, TooLargeError
 from cvxnorms.factors import Biclusters, SparseComponents, biclusters, sparse_pca
 from cvxnorms.groups import Groups
+from cvxnorms.norms.atom_blocks import AtomBlocks
 from cvxnorms.norms.atomic import AtomicNorm, atomic_norm
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.columns.convexity import (
@@ -22,7 +24,8 @@ from cvxnorms.norms.groups.group import GroupNorm, group_norm
 from cvxnorms.norms.groups.k_support import KSupportNorm, k_support_norm
 from cvxnorms.norms.groups.latent import LatentGroupNorm, latent_group_norm
 from cvxnorms.results import Bounds, Decomposition
-from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY
+from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY)
+from cvxnorms.solving.blocks import Blocks, Found, ListedBlocks
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path, path
 from cvxnorms.solving.solve import solve
@@ -32,18 +35,22 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "AccuracyWarning",
+    "AtomBlocks",
     "AtomicNorm",
     "Biclusters",
+    "Blocks",
     "Bounds",
     "Certificate",
     "Convexity",
     "Decomposition",
     "DisjointNorm",
+    "Found",
     "GroupNorm",
     "Groups",
     "KQTraceNorm",
     "KSupportNorm",
     "LatentGroupNorm",
+    "ListedBlocks",
     "Norm",
     "NotConvexError",
     "OrthogonalAtomicNorm",
@@ -52,6 +59,7 @@ __all__ = [
     "SparseComponents",
     "SparsePSDTrace",
     "TooLargeError",
+    "Traits",
     "atomic_norm",
     "biclusters",
     "check_convexity",

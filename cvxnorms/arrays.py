@@ -8,7 +8,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 Shape = tuple[int, ...]
+
+# A plain cumulative sum of this many terms is right to rounding. A million would lose five digits.
+SHORT_SUM = 128
 
 
 def inf_norm(values: Array) -> float:
@@ -43,3 +47,19 @@ def selection(index: Indices, size: int, multipliers: Any = 1.0) -> sp.csr_array
     used = index >= 0
     data = np.broadcast_to(multipliers, index.shape)[used]
     return sp.csr_array((data, index[used], np.append(0, np.cumsum(used))), (index.size, size))
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what its rounding lost (Knuth)."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
+def running_sums(terms: Array) -> Array:
+    """Cumulative sums along the last axis, right to rounding however long it is."""
+    sums = terms.cumsum(axis=-1)
+    if terms.shape[-1] > SHORT_SUM:
+        lost = terms[..., 1:] - (sums[..., 1:] - sums[..., :-1])
+        sums[..., 1:] += lost.cumsum(axis=-1)
+    return sums

@@ -103,7 +103,7 @@ def test_no_second_solve_to_evaluate_the_norm(monkeypatch):
     Z = cp.Variable((6, 6))
     atom = cn.kq_trace_norm(Z, 2, 2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(Z - planted_blocks(6, 2)) / 2 + 3 * atom))
-    monkeypatch.setattr(cn.KQTraceNorm, "_bounds", None)
+    monkeypatch.setattr(cn.KQTraceNorm, "compute_bounds", None)
     result = cn.solve(problem)
     assert problem.objective.value == pytest.approx(result.value, rel=1e-9)
     assert result.decomposition(3 * atom).weights.sum() == pytest.approx(atom.value, rel=1e-9)
@@ -298,6 +298,10 @@ def test_a_lying_solver_is_caught(monkeypatch):
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [3, 4]) / 2 + cp.norm(x)))
     assert cn.solve(problem).value == pytest.approx(4.5, rel=1e-12)
+    with pytest.warns(cn.AccuracyWarning):
+        result = cn.solve(problem, solver="CLARABEL")
+    assert result.lower <= 4.5 <= problem.objective.value <= result.upper
+    monkeypatch.setattr(attempts, "run_clarabel", lambda *_: (cp.OPTIMAL, None))
     with pytest.raises(cn.AccuracyError):
         cn.solve(problem, solver="CLARABEL")
     assert (problem.status, problem.value, x.value) == (None, None, None)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.arrays import Array, entry_rows, inf_norm, inf_norm_by_label
+from cvxnorms.arrays import Array, inf_norm, inf_norm_by_label
 from cvxnorms.checks.membership import entry_sizes, in_cones, in_dual_cones
-from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows, sums_of_products
+from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.cones import NONNEG, ZERO
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
@@ -56,17 +56,13 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     """`low` may hold further digits of the point, which narrow the bounds where terms cancel."""
     x, s, z = point
     primal, dual = constraint_rows(program, point, low), stationarity_rows(program, point, low)
-    primal_allowed, dual_allowed = (
-        primal_allowance(program, primal),
-        dual_allowance(program, z, dual),
-    )
+    primal_allowed, dual_allowed = primal_allowance(program, primal), ROUNDING * dual.terms
     missed = np.abs(primal.values - s)
 
-    P = program.P
-    doubled_slope = sums_of_products(entry_rows(P), P.data, x[P.indices], 2 * program.q)
+    doubled_slope = affine(2 * program.q, (program.P, x))
     value = float(np.sum(x * doubled_slope.values)) / 2 + program.offset
     if low:
-        value += (doubled_slope.values - program.q) @ low.x
+        value += float((doubled_slope.values - program.q) @ low.x)
     own_terms = np.abs(x) @ np.abs(doubled_slope.values) + abs(program.offset)
     if not math.isfinite(value):
         return Verdict(math.inf, -math.inf, math.inf, math.inf, 1.0, 0.0)
@@ -99,20 +95,13 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
 def primal_allowance(program: Program, rows: Sums) -> Array:
     """How far each row of Ax + b may miss its cone.
 
-    A constant that is only rounding beside the terms of its whole constraint may stand for 0, as
-    0.3 − 0.1 − 0.2 does. The other rows' constants are no such terms: 1e20 may stand for infinity.
+    A `doubtful` constant stands for 0, as 0.3 − 0.1 − 0.2 does, if it is only rounding beside the
+    terms of its whole constraint. Other constants are no such terms: 1e20 may stand for infinity.
     """
     constants = np.abs(program.b)
     whole = inf_norm_by_label(program.row_labels, rows.terms - constants)
-    noise = constants * (constants <= SUM_ROUNDING * whole)
-    return ROUNDING * entry_sizes(program.cones, rows.terms) + noise
-
-
-def dual_allowance(program: Program, z: Array, rows: Sums) -> Array:
-    """How far each entry of Px + q − Aᵀz may be from 0."""
-    shared = entry_sizes(program.cones, np.abs(z)) - np.abs(z)
-    curved = np.flatnonzero(shared)
-    return ROUNDING * (rows.terms + shared[curved] @ abs(program.A[curved]))
+    noise = constants * (program.doubtful & (constants <= SUM_ROUNDING * whole))
+    return ROUNDING * entry_sizes(program.cones, rows.values, rows.terms) + noise + program.b_error
 
 
 def _beyond(missed: Array, allowed: Array, terms: Array) -> float:
@@ -129,7 +118,7 @@ def _misalignment(program: Program, point: Point, allowed: Array) -> float:
     if not s.size:
         return 0.0
     products = np.abs(np.add.reduceat(s * z, cones.starts))
-    rounding = np.add.reduceat(allowed * entry_sizes(cones, np.abs(z)), cones.starts)
+    rounding = np.add.reduceat(allowed * entry_sizes(cones, z), cones.starts)
     beyond = products > 4 * rounding
     shares = np.minimum(ROUNDING * products[beyond] / rounding[beyond], 1)
     return inf_norm(np.where(np.isin(cones.kinds[beyond], (ZERO, NONNEG)), shares, np.sqrt(shares)))

@@ -30,7 +30,7 @@ def project(cones: Cones, v: Array) -> Array:
 
 
 def split(cones: Cones, v: Array) -> tuple[Array, Array]:
-    """s and z. Neither is found by subtraction, so a small one is on its cone to its own rounding."""
+    """s and z. Neither is found by subtraction, so each is on its cone to its own rounding."""
     s = np.where(cones.row_kinds == NONNEG, np.maximum(v, 0), 0.0)
     z = s - v
     if SOC in cones.present:
@@ -191,7 +191,8 @@ def _split_power(v: Array, alpha: Array) -> tuple[Array, Array]:
         return np.where(sign * v[:, :2] >= 0, larger, lift / larger)
 
     r = _bisect(lambda r: np.prod(base(r) ** weights, axis=1) < r, 0 * height, height)
-    s = np.column_stack([base(r), np.sign(v[:, 2]) * r])
+    # The base is the more accurate when r is near the height.
+    s = np.column_stack([base(r), np.sign(v[:, 2]) * np.minimum(r, np.prod(base(r) ** weights, 1))])
     z = np.column_stack([base(r, -1), np.sign(v[:, 2]) * (r - height)])
     polar = np.prod((-v[:, :2] / weights) ** weights, axis=1) >= height
     polar &= np.all(v[:, :2] <= 0, axis=1)

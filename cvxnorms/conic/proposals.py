@@ -1,10 +1,7 @@
 """Presolve, rescale, solve, polish, refine; and while the judge is not content, try another way."""
 
 import math
-import os
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +9,10 @@ import numpy as np
 from cvxnorms.arrays import inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
-from cvxnorms.checks.products import with_rotated_cones
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.conic import farkas
 from cvxnorms.conic.attempts import Attempt, attempts
-from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Candidate, Goal
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate, estimate
 from cvxnorms.conic.feasibility import feasible_pair
 from cvxnorms.conic.newton import Newton
@@ -28,16 +24,17 @@ from cvxnorms.conic.scaling import fit_to_data
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import PARTS, zoom
 from cvxnorms.program import Point, Program
-from cvxnorms.tolerances import NOISE, SUM_ROUNDING
+from cvxnorms.tolerances import NOISE
 
-TRACE = os.environ.get("TRACE")
-
-# A bound of this size stands for infinity, and an iterate of this size has diverged.
-HUGE = 1e19
-# The polish converges only from a point whose error is below this.
-NEAR = 1e-3
-# The search for rays follows the attempt of this number, if a bound is still infinite.
-PHASE_ONE_AFTER = 2
+# An iterate of this size, in the units of the data, has diverged.
+DIVERGED = 1e38
+# Points with a larger error than this are too poor to compare.
+COMPARABLE = 1e-4
+# A point with a larger residual than the first is not polished, and one with a larger error than
+# the second is not zoomed in on.
+FAR, NEAR = 0.1, 1e-3
+# The number of the last quick attempt. A search for rays follows, if a bound is still infinite.
+QUICK = 2
 
 
 class Iterate(NamedTuple):
@@ -48,49 +45,7 @@ class Iterate(NamedTuple):
     error: float
 
 
-def solutions(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Ever better solutions: first the solver's own, last one that meets the goal, if any."""
-    program, mix = with_rotated_cones(program)
-    best = below = above = None
-    for found in _proposals(program, budget, goal):
-        if mix is not None:
-            found = found._replace(point=found.point._replace(z=found.point.z @ mix))
-        if best is None or found.beats(best, goal):
-            best = found
-        if below is None or found.verdict.lower > below.verdict.lower:
-            below = found
-        if above is None or found.verdict.upper < above.verdict.upper:
-            above = found
-        if found is best or found is below or found is above:
-            merged = best if best.meets(goal) or not best.usable else best.with_bounds(below, above)
-            yield merged
-            if goal.judged and merged.meets(goal):
-                return
-
-
-def _proposals(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """Constants that may be rounding in place of 0 are tried as 0, if the first attempt fails.
-
-    The judge still reads them. A ray that rests on those constants alone waits until the end.
-    """
-    sizes, exact = np.abs(program.b), _Search(program, program, budget, goal).run()
-    share = SUM_ROUNDING if goal.judged else NOISE
-    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]))
-    if not noise.any():
-        yield from exact
-        return
-    quiet, waiting = replace(program, b=np.where(noise, 0, program.b)), []
-    for found in chain(islice(exact, 2), _Search(program, quiet, budget, goal).run(), exact):
-        if found.status == INFEASIBLE and not proves_infeasible(quiet, found.point.z):
-            waiting.append(found)
-            continue
-        yield found
-        if found.meets(goal):
-            return
-    yield from waiting
-
-
-class _Search:
+class Proposer:
     """Proposes points from `data`, which is `program` or nearly, to be judged on `program`."""
 
     def __init__(self, program: Program, data: Program, budget: Budget, goal: Goal) -> None:
@@ -103,14 +58,6 @@ class _Search:
 
     def run(self) -> Iterator[Candidate]:
         for found in self._proposals():
-            if TRACE:
-                print(
-                    "   ",
-                    found.status,
-                    found.polished,
-                    f"est {found.estimate.error:.1e} inf {found.estimate.infeasibility:.1e}",
-                    *(f"{v:.10g}" for v in found.verdict[:4]),
-                )
             yield found
             self.lower = max(self.lower, found.verdict.lower)
             self.upper = min(self.upper, found.verdict.upper)
@@ -122,27 +69,18 @@ class _Search:
             yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
         self.fitted = fit_to_data(self.presolved.program)
         for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
-            if number and not self.budget.remaining:
+            if (number and not self.budget.remaining) or (number > QUICK and not self.goal.patient):
                 break
-            if TRACE:
-                print(
-                    "attempt",
-                    number,
-                    attempt.run.__name__,
-                    (attempt.fit or attempt.refit or abs).__name__,
-                )
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
-            if number == PHASE_ONE_AFTER and self.goal.judged:
+            if number == QUICK and self.goal.judged:
                 yield from self._all_made_feasible()
                 yield from self._phase_one()
-        if self.goal.judged:
+        if self.goal.judged and (self.goal.patient or not self.budget.remaining):
             yield from self._all_made_feasible()
 
     def _all_made_feasible(self) -> Iterator[Candidate]:
         for polished, iterate in self.best.items():
-            if TRACE:
-                print("feasible")
             yield self._made_feasible(iterate, polished)
 
     @np.errstate(all="ignore")
@@ -157,49 +95,47 @@ class _Search:
         return scaled if scaled is self.fitted or scaled.finite else None
 
     def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
+        """The solver's point, then that polished, then that mended where the judge finds fault."""
         goal, start = self.goal, None
         if attempt.warm and self.guess:
             start = scaled.enter(self.guess.scaled.leave(self.guess.point))
         claim, point = attempt.run(scaled.program, attempt.request, self.budget.remaining, start)
-        if point is None:
-            return
-        if claim != OPTIMAL:
-            yield from self._rays(scaled, claim, point)
+        if point is None or claim != OPTIMAL:
+            yield from self._rays(scaled, claim, point) if point else ()
             return
         cones = scaled.program.cones
         inside = Point(point.x, project(cones, point.s), split(cones, -point.z)[1])
         yield (raw := self._unjudged(scaled, inside, polished=False))
         self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
-        if (goal.rough and first and point.x.size) or max(map(inf_norm, point)) > HUGE:
+        # For an estimate, a second solve is quicker than a polish.
+        if raw.estimate.residual > FAR or (goal.aim is Aim.ESTIMATE and first and point.x.size):
             return
 
         newton = Newton(scaled.program, patient=not first)
-        point = polish(newton, point, self.budget, attempt.damping, goal.tol)
-        if not goal.judged:
+        point = polish(newton, point, self.budget, goal.tol, attempt.damping)
+        if not goal.judged or raw.estimate.error > NEAR:
             found = self._unjudged(scaled, point, polished=True)
-            # Near a tie x has fewer digits than the residuals, so the first try must do better.
-            self.done = found.estimate.error <= (_first_tolerance(goal.tol) if first else goal.tol)
-        else:
-            found = self._refined(scaled, newton, point)
-        yield found
-        iterate = Iterate(scaled, point, found.estimate.error)
+            tol = _first_tolerance(goal.tol) if first else goal.tol
+            self.done = not goal.judged and found.estimate.error <= tol
+            yield found
+        if goal.judged or not (first or self.done):
+            yield (found := self._refined(scaled, newton, point))
+        iterate = Iterate(
+            scaled, point, min(found.estimate.error, estimate(scaled.program, point).error)
+        )
         promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
         self._remember(iterate, polished=True)
-        if not goal.judged:
-            return
-        if not newton.affordable(self.budget):
-            if iterate.error <= goal.tol:
-                yield self._made_feasible(iterate, polished=True)
-        elif promising and not first:
+        lacks_only_bounds = goal.aim is Aim.BOUNDS or found.verdict.residual <= goal.tol
+        if goal.judged and lacks_only_bounds and iterate.error <= goal.tol:
+            yield self._made_feasible(iterate, polished=True)
+        if promising and not first and newton.affordable(self.budget):
             yield from self._zoomed(iterate, newton)
 
     def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Candidate]:
         for part in PARTS:
             scaled, point, error = start
             while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
-                if TRACE:
-                    print("  zoom", part)
-                point = polish(newton, moved, self.budget, 100, self.goal.tol)
+                point = polish(newton, moved, self.budget, self.goal.tol)
                 yield (found := self._refined(scaled, newton, point))
                 self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
                 if not found.estimate.error < error / 2:
@@ -208,31 +144,26 @@ class _Search:
 
     def _remember(self, iterate: Iterate, polished: bool) -> None:
         scaled, point, error = iterate
-        if max(map(inf_norm, self.fitted.enter(scaled.leave(point)))) > HUGE**2:
+        if max(map(inf_norm, self.fitted.enter(scaled.leave(point)))) > DIVERGED:
             return
         if polished not in self.best or error < self.best[polished].error:
             self.best[polished] = iterate
-        # Among points too poor to compare, the latest had the best units.
-        if not self.guess or error < self.guess.error or (not polished and self.guess.error > 1e-4):
+        if not self.guess or error < self.guess.error:
             self.guess = iterate
-        elif self.goal.judged and not polished and error < 1e-4:
-            self.guess = iterate
+        elif not polished and (self.guess.error > COMPARABLE or error < COMPARABLE):
+            self.guess = iterate  # the latest had the best units, and no dual of it is 0
 
     def _estimate(self, scaled: Scaled, point: Point) -> Estimate:
         found = estimate(scaled.program, point)
-        if scaled is not self.fitted:
-            # Units taken from a wild guess can hide any residual. The data's own units cannot.
-            check = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
-            if not self.goal.judged and not check.residual <= USABLE / 10:
-                found = found._replace(
-                    error=max(found.error, np.nan_to_num(check.residual, nan=math.inf))
-                )
-        value, error_bound, magnitude = (number / scaled.weight for number in found[:3])
-        return Estimate(value, error_bound, magnitude, *found[3:])
+        if scaled is not self.fitted and not self.goal.judged:
+            # Units that are fitted to a wild point can hide any error. The data's own cannot.
+            own = estimate(self.fitted.program, self.fitted.enter(scaled.leave(point)))
+            found = found._replace(error=max(found.error, own.error))
+        return found.over(scaled.weight)
 
     def _unjudged(self, scaled: Scaled, point: Point, polished: bool) -> Candidate:
         guess = self._estimate(scaled, point)
-        point = self.presolved.restore(scaled.leave(point), exact=not self.goal.judged)
+        point = self.presolved.restore(scaled.leave(point))
         verdict = Verdict(guess.value, -math.inf, math.inf, math.inf, guess.magnitude, 0.0)
         return Candidate(OPTIMAL, point, guess, verdict, polished)
 
@@ -240,29 +171,37 @@ class _Search:
         point, low, verdict = refine(scaled, newton, polished, self.budget, self.goal.tol)
         # If the judge refuses the answer to the presolved program, no other attempt can help.
         self.done = verdict.error <= self.goal.tol
-        point = self.presolved.restore(point)
-        verdict = judge(self.program, point, low and self.presolved.embed(low))
+        point, verdict = self._judged(point, low, has_lower=verdict.lower > -math.inf)
         guess = self._estimate(scaled, polished)
-        guess = guess._replace(value=verdict.value, error=min(guess.error, verdict.error))
+        # The estimate is of the point before refinement, so it may steer but not accept.
+        error = min(guess.error, verdict.error) if self.goal.judged else verdict.error
+        error_bound = min(guess.error_bound, verdict.upper - verdict.lower)
+        guess = guess._replace(value=verdict.value, error_bound=error_bound, error=error)
         return Candidate(OPTIMAL, point, guess, verdict, True)
+
+    def _judged(self, point: Point, low: Point | None, has_lower: bool) -> tuple[Point, Verdict]:
+        """A point of the presolved program, restored. Plain sums mostly do for its duals."""
+        for exact in False, True:
+            restored = self.presolved.restore(point, exact=exact)
+            verdict = judge(self.program, restored, low and self.presolved.embed(low))
+            if verdict.lower > -math.inf or not has_lower:
+                break
+        return restored, verdict
 
     def _made_feasible(self, iterate: Iterate, polished: bool) -> Candidate:
         scaled, point, _ = iterate
         budget = self.budget if self.budget.remaining else self.budget.grace_period()
-        primal, dual = map(self.presolved.restore, feasible_pair(scaled, point, budget))
-        above, below = judge(self.program, primal), judge(self.program, dual)
+        primal, dual = feasible_pair(scaled, point, budget)
+        primal, above = self._judged(primal, None, has_lower=False)
+        dual, below = self._judged(dual, None, has_lower=True)
         verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
         guess = self._estimate(scaled, point)._replace(value=verdict.value)
         return Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
 
     def _phase_one(self) -> Iterator[Candidate]:
-        for bound, search in (
-            (self.upper, farkas.least_violation),
-            (self.lower, farkas.steepest_descent),
-        ):
+        searches = (self.upper, farkas.least_violation), (self.lower, farkas.steepest_descent)
+        for bound, search in searches:
             if math.isinf(bound) and self.fitted.program.b.size and self.fitted.program.q.size:
-                if TRACE:
-                    print(search.__name__)
                 claim, ray = search(self.fitted.program, self.budget)
                 yield from self._rays(self.fitted, claim, ray) if ray else ()
 
@@ -270,10 +209,10 @@ class _Search:
         """The solver's ray, and then one that holds to rounding."""
         if not self.goal.judged and self.guess and self.guess.error <= USABLE:
             return
-        ray, error = farkas.rough_ray(scaled.program, claim, point)
+        ray, error = farkas.cleaned_ray(scaled.program, claim, point)
         yield self._ray(claim, self.presolved.restore(scaled.leave(ray), ray=True), error)
         if self.goal.judged and (exact := farkas.exact_ray(scaled, claim, point, self.budget)):
-            yield self._ray(claim, self.presolved.restore(exact, ray=True), error)
+            yield self._ray(claim, self.presolved.restore(exact, ray=True, exact=True), error)
         if far := farkas.beyond_ray(scaled.program, claim, ray):
             self._remember(Iterate(scaled, far, math.inf), polished=False)
 
@@ -290,4 +229,5 @@ class _Search:
 
 
 def _first_tolerance(tol: float) -> float:
-    return max(tol / 500, min(tol, 1e-12))
+    """Near a tie x has fewer digits than the residuals, so the quickest attempt must do better."""
+    return max(tol / 500, min(tol, 10 * NOISE))

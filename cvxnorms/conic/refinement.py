@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from cvxnorms.arrays import Array, inf_norm
+from cvxnorms.arrays import Array, inf_norm, two_sum
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
@@ -68,7 +68,9 @@ def _candidates(
     yield _onto_cones(scaled, scaled.leave(start)), None
 
 
-def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[Point, Point]]:
+def _corrected(
+    scaled: Scaled, newton: Newton, start: Point
+) -> Iterator[tuple[Point, Point | None]]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
@@ -80,21 +82,14 @@ def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[tuple[P
         step = newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual))
         length = max(inf_norm(step.x), inf_norm(step.s), balance * inf_norm(step.z))
         step = scaled.leave(step._replace(z=step.z * active))
-        point, low = (Point(*part) for part in zip(*map(_add, point, low, step), strict=True))
+        sums = map(two_sum, point, map(np.add, low, step))
+        point, low = (Point(*part) for part in zip(*sums, strict=True))
         # A step is wrong by less than its own length, so that much may be all there is of an entry.
         for noise in sorted({NOISE * size, min(length, NOISE * size)}, reverse=True):
             yield _without_noise(scaled, point, low, noise, noise / balance)
         if length > min(last / 2, LONGEST * size):
             return
         last = length
-
-
-def _add(high: Array, low: Array, step: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what its rounding lost (Knuth's TwoSum)."""
-    low = low + step
-    total = high + low
-    taken = total - high
-    return total, (high - (total - taken)) + (low - taken)
 
 
 def _without_noise(
@@ -128,14 +123,14 @@ def _onto_cones(scaled: Scaled, point: Point) -> Point:
     s = _raised(cones, point.s, scaled.rows)
     z = point.z
     if cones.present & {EXP, POWER}:
-        z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows, dual=True)
+        z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows)
     else:
         z = _raised(cones, z, 1 / scaled.rows)
     return Point(point.x, s, z)
 
 
 @np.errstate(all="ignore")
-def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
+def _raised(cones: Cones, v: Array, units: Array) -> Array:
     """v, with the entry that bounds each cone raised to where the others put it.
 
     A projection's errors are normwise, and may be all there is of such an entry.
@@ -152,8 +147,21 @@ def _raised(cones: Cones, v: Array, units: Array, dual: bool = False) -> Array:
         x, y, z = rows.T
         v[y], v[z] = np.maximum(v[y], 0), np.maximum(v[z], 0)
         steep = (v[y] > 0) & (v[x] < v[y] * np.log(units[y] / units[z]))
-        v[z] = np.where(steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y])), v[z])
+        v[z] = np.where(
+            steep, np.maximum(v[z], v[y] * np.exp(v[x] / v[y]) + np.finfo(float).tiny), v[z]
+        )
         v[x] = np.where(
             steep | (v[z] == 0) & (v[y] > 0), v[x], np.minimum(v[x], -rel_entr(v[y], v[z]))
         )
+    for rows in cones.batches(POWER):
+        (x, y, z), alpha = rows.T, cones.exponents[cones.kinds == POWER]
+        v[x], v[y] = np.maximum(v[x], 0), np.maximum(v[y], 0)
+        first = v[x] * units[x] < v[y] * units[y]
+        smaller, larger, power = (
+            np.where(first, x, y),
+            np.where(first, y, x),
+            np.where(first, alpha, 1 - alpha),
+        )
+        least = (np.abs(v[z]) / v[larger] ** (1 - power)) ** (1 / power)
+        v[smaller] = np.maximum(v[smaller], np.where(v[larger] > 0, least, 0))
     return v

@@ -8,9 +8,9 @@ import numpy as np
 from cvxnorms.budget import Budget
 from cvxnorms.factors import common
 from cvxnorms.factors.results import Biclusters
-from cvxnorms.inputs import SINGLE_ROUNDING, is_single
+from cvxnorms.inputs import is_single
 from cvxnorms.norms.submatrix_search import largest_submatrix
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NOISE, SINGLE_ROUNDING
 
 
 def biclusters(

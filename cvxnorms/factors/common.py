@@ -11,7 +11,7 @@ from cvxnorms.budget import Budget
 from cvxnorms.errors import AccuracyWarning
 from cvxnorms.factors.results import SparseFactors
 from cvxnorms.inputs import as_array, as_count
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NEGLIGIBLE, NOISE
 
 # Deflation magnifies rounding. A factor below this share of what was there before is only that.
 DEFLATION_NOISE = 1000 * NOISE
@@ -57,7 +57,7 @@ def time_share(budget: Budget, last: bool) -> Budget:
 def embedded(entries: Array, places: Indices, length: int) -> Array:
     """A long vector with these entries of a unit vector, without those that are only rounding."""
     vector = np.zeros(length)
-    vector[places] = np.where(np.abs(entries) > NOISE, entries, 0)
+    vector[places] = np.where(np.abs(entries) > NEGLIGIBLE, entries, 0)
     return vector
 
 

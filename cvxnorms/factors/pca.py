@@ -11,9 +11,9 @@ from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.factors import common
 from cvxnorms.factors.results import SparseComponents
-from cvxnorms.inputs import SINGLE_ROUNDING, is_single
+from cvxnorms.inputs import is_single
 from cvxnorms.norms.submatrix_search import largest_principal
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NOISE, SINGLE_ROUNDING
 
 
 def sparse_pca(
@@ -100,7 +100,6 @@ def _as_covariance(value: Any, noise: float) -> Array:
     if S.any() and lapack.dpotrf(shifted.T, overwrite_a=True)[1]:
         raise ValueError(
             "S must be positive semidefinite, as a covariance is, got the eigenvalue "
-            f"{np.linalg.eigvalsh(S)[0]:.3g}. Set its negative eigenvalues to 0, or use "
-            "SparsePSDTrace(k).dual.value(S) for the largest sparse eigenvalue of any matrix."
+            f"{np.linalg.eigvalsh(S)[0]:.3g}. Set its negative eigenvalues to 0."
         )
     return S

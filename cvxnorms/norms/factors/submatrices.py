@@ -13,16 +13,18 @@ from cvxnorms.conic.form import Form
 from cvxnorms.norms import submatrix_search as search
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Blocks, Chosen, Found, most_blocks
+from cvxnorms.solving.pieces import MatrixPieces, SemidefinitePieces
+from cvxnorms.tolerances import NOISE
 
 
 class _Submatrices(Blocks):
     ways_forward = f"{Blocks.ways_forward}, or a lower bound such as relaxation='sdp'"
 
     def __init__(self, shape: Shape, side: int, count: int) -> None:
-        self.shape, self.side, self.count = shape, side, count
+        super().__init__(shape, count, width=side)
+        self.side = side
         self.stored = side * (side + 1) // 2
         self.limit = most_blocks(side)
-        self.none = np.empty((0, side), dtype=np.intp)
 
     def _form(self, link: sp.csr_array, targets: Indices, where: Indices, price: float) -> Form:
         """Entry where[j] of block i adds to equation targets[i, j]; a trace costs `price`."""
@@ -52,6 +54,9 @@ class Rectangles(_Submatrices):
         (m, n), k = self.shape, self.k
         targets = (chosen[:, :k, None] * n + chosen[:, None, k:]).reshape(-1, k * self.q)
         return self._form(sp.eye_array(m * n), targets, positions(self.side)[:k, k:].ravel(), 0.5)
+
+    def pieces(self, chosen: Chosen) -> MatrixPieces:
+        return MatrixPieces(chosen[:, : self.k], chosen[:, self.k :], self.shape[1])
 
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool
@@ -109,6 +114,9 @@ class Principals(_Submatrices):
         rows, columns, _ = triangle(self.side)
         return self._form(link, chosen[:, rows] * p + chosen[:, columns], np.arange(self.stored), 1)
 
+    def pieces(self, chosen: Chosen) -> SemidefinitePieces:
+        return SemidefinitePieces(chosen, chosen, self.shape[1])
+
     def search(
         self, u: Array, threshold: float, count: int, chosen: Chosen, budget: Budget, prove: bool
     ) -> Found:
@@ -120,7 +128,7 @@ class Principals(_Submatrices):
         symmetric = (u + u.T) / 2
         found = search.largest_principal(symmetric, self.side, budget)
         # An eigenvalue within rounding of 0 has no digits to certify.
-        rounding = 1e-13 * np.abs(u).max()
+        rounding = NOISE * np.abs(u).max()
         if found.upper <= rounding:
             return Bounds.exact(0.0, np.zeros_like(u))
         where = np.ix_(found.blocks[0], found.blocks[0])

@@ -1,0 +1,67 @@
+"""Solve a cone program: keep the best point and the best bounds among all that is proposed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cvxnorms.arrays import inf_norm
+from cvxnorms.budget import Budget
+from cvxnorms.checks.products import with_rotated_cones
+from cvxnorms.checks.rays import proves_infeasible
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, Candidate, Goal
+from cvxnorms.conic.proposals import Proposer
+from cvxnorms.program import Program
+from cvxnorms.tolerances import NOISE, SUM_ROUNDING
+
+# A bound of this size stands for infinity.
+HUGE = 1e19
+
+
+def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
+    """Ever better candidates: first the solver's own, last one that meets the goal, if any."""
+    program, mix = with_rotated_cones(program)
+    best = below = above = None
+    for found in _with_and_without_noise(program, budget, goal):
+        if mix is not None:
+            found = found._replace(point=found.point._replace(z=found.point.z @ mix))
+        if best is None or found.beats(best, goal):
+            best = found
+        if below is None or found.verdict.lower > below.verdict.lower:
+            below = found
+        if above is None or found.verdict.upper < above.verdict.upper:
+            above = found
+        if found is best or found is below or found is above:
+            merged = best if best.meets(goal) or not best.usable else best.with_bounds(below, above)
+            yield merged
+            if merged.meets(goal) and (goal.judged or merged.status != OPTIMAL):
+                return
+
+
+def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
+    """If the data as given have no feasible point, constants that may be rounding are tried as 0.
+
+    A ray that rests on those constants alone counts only if that fails too.
+    """
+    sizes = np.abs(program.b)
+    share = SUM_ROUNDING if goal.judged else NOISE
+    noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]) + program.b_error)
+    quiet, rays, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
+    readings = [(program, program)] + [(replace(program, doubtful=noise), quiet)] * bool(
+        noise.any()
+    )
+    for judged_on, data in readings:
+        for found in Proposer(judged_on, data, budget, goal).run():
+            if (
+                noise.any()
+                and found.status == INFEASIBLE
+                and not proves_infeasible(quiet, found.point.z)
+            ):
+                rays.append(found)
+                continue
+            yield found
+            feasible |= found.verdict.upper < math.inf or (not goal.judged and found.meets(goal))
+        if feasible:
+            return
+    yield from rays
