@@ -15,6 +15,7 @@ SECTIONS = {
     "prox": "proxes",
     "reach": "reach",
     "fits": "fits",
+    "factors": "factors",
     "import": "importing",
     "wide": "wide",
 }
