@@ -52,7 +52,7 @@ def report(run: Run) -> None:
                 table.add(row, *_beside_sklearn(data[name] / data[name].std(axis=0)))
 
     with Duels("Sparse PCA against a mixed-integer solver", SCIP) as duels:
-        for name, k in ("wine", 5), ("breast cancer", 5):
+        for name, k in ("wine", 3), ("wine", 5), ("breast cancer", 5):
             if name in data and run.wants(row := f"{name}, k = {k}, SCIP"):
                 S = _correlations(data[name])
                 ours = measure(Side("ours", partial(cn.sparse_pca, S, k), finish=_answer), LIMIT)

@@ -29,7 +29,7 @@ PATIENCE = 4  # tuning stops when so many steps like the last would not bring th
 # sums, and raising it gives its own row a margin.
 LEAST_WEIGHT = 0.6
 # Between rows and columns a full step of the power method would oscillate.
-BIPARTITE_STEP = 0.7
+BIPARTITE_STEP = 0.8
 
 
 class Part(NamedTuple):

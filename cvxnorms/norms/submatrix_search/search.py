@@ -39,6 +39,7 @@ def best_submatrices(
 ) -> Found:
     """Between one and `count` k × q blocks of large spectral norm.
 
+    Those above `threshold` come first, and are picked to differ from each other.
     The local search sets out from `starts`, among other places. With `prove`, either a block
     exceeds `threshold`, or `upper` is at most `threshold`, or the budget is exhausted.
     `upper` holds up to rounding: 2e-13 of itself plus 1e-15 of the matrix's Frobenius norm.
