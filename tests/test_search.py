@@ -254,7 +254,7 @@ def test_an_unfinished_search_ends_far_below_the_top_eigenvalue_and_its_first_bo
 
 
 @pytest.mark.parametrize(("k", "q"), [(3, 4), (6, 2), (14, 3), (2, 12), (14, 12), (1, 1)])
-@pytest.mark.parametrize("threshold", [0.0, 1e3])
+@pytest.mark.parametrize("threshold", [-np.inf, 0.0, 1e3, np.inf])
 def test_blocks_are_distinct_sorted_and_rightly_valued(k, q, threshold):
     Y = np.random.default_rng(5).normal(size=(14, 12))
     Y.flags.writeable = False

@@ -41,7 +41,8 @@ def diverse(
         distances = np.full(len(above), members.shape[1])
         for _ in range(count):
             outside = np.ones(members.max() + 1, dtype=bool)
-            outside[members[np.argmax(violations * distances)]] = False
+            left = np.flatnonzero(distances)
+            outside[members[left[np.argmax(violations[left] * distances[left])]]] = False
             distances = np.minimum(distances, outside[members].sum(axis=1))
         order = above[distances == 0]
     return blocks[order[:count]], values[order[:count]]
