@@ -3,6 +3,7 @@
 from cvxnorms import verify
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.errors import AccuracyError, AccuracyWarning, NotConvexError, TooLargeError
+from cvxnorms.factors import Biclusters, SparseComponents, biclusters, sparse_pca
 from cvxnorms.groups import Groups
 from cvxnorms.norms.atom_blocks import AtomBlocks
 from cvxnorms.norms.atomic import AtomicNorm, atomic_norm
@@ -36,6 +37,7 @@ __all__ = [
     "AccuracyWarning",
     "AtomBlocks",
     "AtomicNorm",
+    "Biclusters",
     "Blocks",
     "Bounds",
     "Certificate",
@@ -54,10 +56,12 @@ __all__ = [
     "OrthogonalAtomicNorm",
     "OrthogonalityNorm",
     "Path",
+    "SparseComponents",
     "SparsePSDTrace",
     "TooLargeError",
     "Traits",
     "atomic_norm",
+    "biclusters",
     "check_convexity",
     "disjoint_penalty",
     "group_norm",
@@ -71,6 +75,7 @@ __all__ = [
     "orthogonality_weights",
     "path",
     "solve",
+    "sparse_pca",
     "sparse_psd_trace",
     "verify",
 ]
