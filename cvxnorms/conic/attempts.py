@@ -43,7 +43,12 @@ def attempts(program: Program, solver: str | None) -> list[Attempt]:
     splitting = [Attempt(run_scs, Request(1e-7)), Attempt(run_scs, tight, warm=True)]
     ways = scaling.whiten, scaling.fit_to_duals, scaling.fit_to_entries, scaling.fit_to_objective
     refits = [Attempt(run_clarabel, tight, refit=refit) for refit in ways]
-    rescaled = [*refits, Attempt(run_clarabel, tight, scaling.fit_to_coefficients), *refits]
+    rescaled = [
+        Attempt(run_clarabel, tight, scaling.fit_to_matrices),
+        *refits,
+        Attempt(run_clarabel, tight, scaling.fit_to_coefficients),
+        *refits,
+    ]
     if not program.q.size:
         return [Attempt(run_nothing, tight)]
     if solver == "CLARABEL" or not program.b.size:  # SCS needs a constraint

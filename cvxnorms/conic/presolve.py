@@ -1,7 +1,8 @@
-"""Remove the variables that an equation fixes, and recover their duals as reduced costs.
+"""Remove the variables that one row settles, and recover their duals as reduced costs.
 
 This is what makes a working set fast: an entry outside every block is fixed at zero by its
-linking equation, and leaves the problem with all the data that multiplies it.
+linking equation, and leaves the problem with all the data that multiplies it. The epigraph of its
+absolute value goes too, since a variable that is paid for and has one bound sits at that bound.
 """
 
 from dataclasses import replace
@@ -9,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from cvxnorms.arrays import Array, Indices, with_data
-from cvxnorms.checks.residuals import Sums, constraint_rows, stationarity_rows
+from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.cones import NONNEG, ZERO
+from cvxnorms.conic.ties import Ties
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
@@ -26,6 +28,7 @@ class Presolved:
         self._steps: list[tuple[Indices, Indices, Array]] = []
         self._x = np.zeros(full.q.size)
         self._free = np.ones(full.q.size, dtype=bool)
+        self._pattern = with_data(full.A, (full.A.data != 0).astype(float))
         self._b, counts = self._fix_variables()
 
         b, kinds = self._b, full.cones.row_kinds
@@ -33,18 +36,24 @@ class Presolved:
         broken = np.where(self._kept, 0, np.where(kinds == ZERO, b, np.minimum(b, 0)))
         error = np.broadcast_to(full.b_error, b.shape)
         broken[np.abs(broken) <= error] = 0
+        self._ties: Ties | None = None
         self.ray: Point | None = None
         if broken.any():
             self.ray = self._with_reduced_costs(
                 Point(0 * self._x, 0 * b, -np.sign(broken)), True, True
             )
+        bounds = np.flatnonzero((kinds == NONNEG) & ((counts == 1) | (counts == 0) & (b == 0)))
+        if self._steps and bounds.size:
+            self._ties = Ties(full.A, b, self._free, bounds)
+            self._kept[self._ties.repeats] = False
+        self._substitute_epigraphs()
 
         rows, columns = np.flatnonzero(self._kept), np.flatnonzero(self._free)
-        slope = full.P @ self._x
+        slope, paid = full.P @ self._x, self._prices @ self._tight_rows
         self.program = Program(
             full.P[columns][:, columns],
-            (full.q + slope)[columns],
-            full.offset + self._x @ (slope / 2 + full.q),
+            _unless_rounding(Sums(full.q + slope - paid, np.abs(paid)))[columns],
+            full.offset + self._x @ (slope / 2 + full.q) - self._prices @ b[self._tight],
             full.A[:, columns][rows],
             b[rows],
             full.cones.take(self._kept[full.cones.starts]),
@@ -56,9 +65,15 @@ class Presolved:
     def restore(self, point: Point, ray: bool = False, exact: bool = False) -> Point:
         """The matching point, or ray, of the full program. `exact` duals take longer sums."""
         x, s, z = self.embed(point)
+        constants = np.zeros(self._tight.size) if ray else self._full.b[self._tight]
         if not ray:
             slack = ~self._kept & (self._full.cones.row_kinds == NONNEG)
             x, s = x + self._x, np.where(slack, np.maximum(self._b, 0), s)
+            s[self._tight], z[self._tight] = 0, self._prices
+        rest = affine(constants, (self._tight_rows, x)).values
+        x[self._epigraphs] = -rest / self._pivots + 0.0
+        if self._ties:
+            self._ties.share(s, z)
         return self._with_reduced_costs(Point(x, s, z), ray, exact)
 
     def embed(self, point: Point) -> Point:
@@ -70,8 +85,7 @@ class Presolved:
     def _fix_variables(self) -> tuple[Array, Array]:
         """Returns what is left of b, and the number of free variables in each row."""
         full = self._full
-        A, b = full.A, full.b
-        pattern = with_data(A, (A.data != 0).astype(float))
+        A, b, pattern = full.A, full.b, self._pattern
         equations = full.cones.row_kinds == ZERO
         numbers = np.arange(A.shape[1])
         while True:
@@ -88,18 +102,40 @@ class Presolved:
             if self._x.any():
                 b = _unless_rounding(constraint_rows(full, Point(self._x, b, b)))
 
+    def _substitute_epigraphs(self) -> None:
+        """A variable whose cost presses it against its only row makes that row an equation."""
+        full, kept = self._full, self._kept.astype(float)
+        linear = self._free & (full.P.diagonal() == 0)
+        columns = np.flatnonzero(linear & (full.q != 0) & (kept @ self._pattern == 1))
+        rows = ((kept * np.arange(kept.size)) @ self._pattern)[columns].astype(np.intp)
+        pivots = (kept @ full.A)[columns]
+        pressed = (full.cones.row_kinds[rows] == NONNEG) & (full.q[columns] / pivots > 0)
+        self._tight, first = np.unique(rows[pressed], return_index=True)
+        self._epigraphs, self._pivots = columns[pressed][first], pivots[pressed][first]
+        self._prices, self._tight_rows = full.q[self._epigraphs] / self._pivots, full.A[self._tight]
+        self._kept[self._tight], self._free[self._epigraphs] = False, False
+
     def _with_reduced_costs(self, point: Point, ray: bool, exact: bool) -> Point:
-        full, (x, _, z) = self._full, point
-        program = replace(full, q=0 * full.q) if ray else full
+        program = replace(self._full, q=0 * self._full.q) if ray else self._full
         for rows, columns, pivots in reversed(self._steps):
-            if exact:
-                costs = _unless_rounding(stationarity_rows(program, point))
-            else:
-                P, _, At = full.magnitudes
-                terms = P @ np.abs(x) + np.abs(program.q) + At @ np.abs(z)
-                costs = _unless_rounding(Sums(full.P @ x + program.q - full.At @ z, terms))
-            z[rows] = costs[columns] / pivots
+            costs = _reduced_costs(program, point, columns, exact)
+            if self._ties and self._ties.shrink(costs, point.z):
+                costs = _reduced_costs(program, point, columns, exact)
+            point.z[rows] = costs[columns] / pivots
         return point
+
+
+def _reduced_costs(program: Program, point: Point, columns: Indices, exact: bool) -> Array:
+    """Of these columns; 0 for the others."""
+    if exact:
+        rows = stationarity_rows(program, point)
+    else:
+        (x, _, z), (P, _, At) = point, program.magnitudes
+        terms = P @ np.abs(x) + np.abs(program.q) + At @ np.abs(z)
+        rows = Sums(program.P @ x + program.q - program.At @ z, terms)
+    costs = np.zeros(program.q.size)
+    costs[columns] = _unless_rounding(rows)[columns]
+    return costs
 
 
 def _unless_rounding(rows: Sums) -> Array:

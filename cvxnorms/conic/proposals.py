@@ -20,7 +20,7 @@ from cvxnorms.conic.polish import polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import refine
-from cvxnorms.conic.scaling import fit_to_data
+from cvxnorms.conic.scaling import fit_to_data, fit_to_entries, fit_to_matrices
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import PARTS, zoom
 from cvxnorms.program import Point, Program
@@ -85,7 +85,12 @@ class Proposer:
 
     @np.errstate(all="ignore")
     def _units(self, attempt: Attempt) -> Scaled | None:
-        if attempt.refit and self.guess:
+        # A guess from a ray has no duals.
+        if (
+            attempt.refit
+            and self.guess
+            and (self.guess.point.z.any() or attempt.refit is fit_to_entries)
+        ):
             last, point, _ = self.guess
             scaled = attempt.refit(last if last.fitted else self.fitted, last.leave(point))
         elif attempt.refit:
@@ -124,6 +129,7 @@ class Proposer:
             scaled, point, min(found.estimate.error, estimate(scaled.program, point).error)
         )
         promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
+        promising |= attempt.fit is fit_to_matrices and iterate.error <= NEAR
         self._remember(iterate, polished=True)
         lacks_only_bounds = goal.aim is Aim.BOUNDS or found.verdict.residual <= goal.tol
         if goal.judged and lacks_only_bounds and iterate.error <= goal.tol:

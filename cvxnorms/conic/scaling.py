@@ -21,12 +21,24 @@ from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 FACTOR, COFACTOR, PLAIN = range(3)
+FAINT = 1e-3
+VISIBLE = 1e-9
 # Whitening takes a dense QR factorisation, of at most this many columns and entries.
 MOST_WHITENED, MOST_WHITENED_ENTRIES = 500, 20_000_000
 
 
 def fit_to_data(program: Program) -> Scaled:
     rows, columns = _even_out(program, *_fit_units(program))
+    size = _primal_size(program, rows)
+    return _weighted(program, rows / size, columns * size)
+
+
+def fit_to_matrices(program: Program) -> Scaled:
+    """Units that even out P and A, whatever the sizes in q and b.
+
+    A small part of the problem is then as small in z as in x, and Newton's steps are as good there.
+    """
+    rows, columns = _even_out(program, *_fit_units(program, vectors=FAINT))
     size = _primal_size(program, rows)
     return _weighted(program, rows / size, columns * size)
 
@@ -91,6 +103,9 @@ def whiten(last: Scaled, guess: Point) -> Scaled:
     rows = np.maximum(
         np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes)
     )
+    own = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
+    own = np.where(own, own, np.inf)
+    rows = np.maximum(rows, np.minimum(VISIBLE / own, np.sqrt(rows / own)))
     rows, columns = last.rows * rows, last.columns * _columns_for(program, rows, objective)
     basis = _orthonormalising(Scaled(last.original, rows, columns, 1 / objective).program)
     return Scaled(last.original, rows, columns, 1 / objective, basis)
@@ -186,7 +201,7 @@ def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
     return names[largest > 0], np.log(largest[largest > 0])
 
 
-def _fit_units(program: Program) -> tuple[Array, Array]:
+def _fit_units(program: Program, vectors: float = 1.0) -> tuple[Array, Array]:
     """One multiplier for each label, that brings each block's largest entry near 1."""
     A, labels = program.A, program.column_labels
     roles, first = np.full(A.shape[0], PLAIN), program.cones.starts[program.cones.kinds == ROTATED]
@@ -210,9 +225,9 @@ def _fit_units(program: Program) -> tuple[Array, Array]:
     # The objective and slack bounds weigh little: they settle what the constraints leave open.
     equations = [
         (in_A, 1.0, (*unknowns(blocks // n_labels), blocks % n_labels), (0.5, 0.5, 1)),
-        (in_b, 1.0, (*unknowns(firm), objective), (0.5, 0.5, 0)),
-        (in_bounds, 0.01, (*unknowns(loose), objective), (0.5, 0.5, 0)),
-        (in_q, 0.1, (linear, linear, objective), (0.5, 0.5, 1)),
+        (in_b, vectors, (*unknowns(firm), objective), (0.5, 0.5, 0)),
+        (in_bounds, 0.01 * vectors, (*unknowns(loose), objective), (0.5, 0.5, 0)),
+        (in_q, 0.1 * vectors, (linear, linear, objective), (0.5, 0.5, 1)),
         (in_P, 0.1, (quadratic, quadratic, objective), (1, 1, 1)),
     ]
     target = np.concatenate([-weight * logs for logs, weight, _, _ in equations])
