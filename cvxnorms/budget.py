@@ -6,7 +6,12 @@ from collections.abc import Callable
 
 from cvxnorms.inputs import as_nonnegative
 
+# With its grace period, a search that cannot finish then ends within a minute.
 DEFAULT_SEARCH_SECONDS = 40.0
+# Seconds past the limit that nobody notices, and in which a small program is solved.
+MOMENT = 0.05
+# The share of the limit that may follow it, to make the bounds of unfinished work worth having.
+GRACE = 0.2
 
 
 class Budget:
@@ -31,8 +36,8 @@ class Budget:
 
     @property
     def remaining(self) -> float:
-        """Seconds left for conic solves, which get half the limit again to wind up in."""
-        return max(1.5 * self._limit + 0.05 - self.elapsed, 0.0)
+        """Seconds left for conic solves, which stop at their next iteration once it is 0."""
+        return max(self._limit + MOMENT - self.elapsed, 0.0)
 
     @property
     def search_remaining(self) -> float:
@@ -45,8 +50,8 @@ class Budget:
         return self.elapsed > self._limit
 
     def grace_period(self) -> "Budget":
-        """A fifth of the limit again, to make the bounds of an unfinished search worth having."""
-        return Budget(self._search_limit / 5, self._heartbeat)
+        """The time for bounds, once the limit has passed."""
+        return Budget(GRACE * self._search_limit, self._heartbeat)
 
     def exhausted(self) -> bool:
         """Whether open-ended work must stop. Asking also keeps the progress line moving."""

@@ -1,8 +1,9 @@
-"""Call Clarabel or SCS on a cone program. Nothing they say is trusted here: see `certify`."""
+"""Call Clarabel or SCS on a cone program. Nothing they say is trusted here: see `checks`."""
 
 import math
 import multiprocessing
 import os
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import clarabel
@@ -16,7 +17,22 @@ from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
 from cvxnorms.conic.projection import project
 from cvxnorms.program import Point, Program
 
+# SCS's statuses. Any other comes with a point.
 SCS_INTERRUPTED = -5
+SCS_RAYS = {-2: INFEASIBLE, -7: INFEASIBLE, -1: UNBOUNDED, -6: UNBOUNDED}
+# SCS gains little after this many iterations, and cannot prove a ray to less than this tolerance.
+SCS_MOST_ITERATIONS, SCS_LEAST_RAY_TOLERANCE = 20_000, 1e-10
+# SCS takes a time limit of 0 for none.
+SCS_LEAST_SECONDS = 1e-3
+# A solver stops at a ray only if that is this much nearer than its tolerance for a point, since a
+# huge solution looks like a ray at first.
+CLARABEL_RAY_MARGIN, SCS_RAY_MARGIN = 10, 100
+# Below this tolerance, shorter steps keep the iterates centred, which makes x itself accurate.
+CENTRED_BELOW, SHORT_STEP = 1e-9, 0.8
+# Clarabel has stalled if this many iterations do not halve its μ.
+STALLED = 10
+# A diverged iterate is cut to this size, so that its square is finite.
+LARGEST = 1e100
 
 # A forked child inherits Clarabel's pool without its threads, and would wait for them for ever.
 _forks: list[None] = []
@@ -52,18 +68,17 @@ def run_clarabel(
     settings, tol = clarabel.DefaultSettings(), request.tol
     settings.verbose, settings.time_limit = False, seconds
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tol
-    settings.tol_infeas_rel = tol / 10
+    settings.tol_infeas_rel = tol / CLARABEL_RAY_MARGIN
     if _forks or multiprocessing.parent_process():
         settings.max_threads = 1
-    if tol < 1e-9:
-        # Shorter steps keep the iterates centred, which is what makes x itself accurate.
-        settings.max_step_fraction = 0.8
+    if tol < CENTRED_BELOW:
+        settings.max_step_fraction = SHORT_STEP
     settings.iterative_refinement_enable = request.refined
     data = _data(program, order)
     try:
-        result = clarabel.DefaultSolver(
-            data["P"], data["c"], data["A"], data["b"], described, settings
-        ).solve()
+        result = _watched(
+            clarabel.DefaultSolver(data["P"], data["c"], data["A"], data["b"], described, settings)
+        )
     except BaseException as error:
         # A Rust panic, as when an eigendecomposition breaks down, has no importable class.
         if type(error).__name__ != "PanicException":
@@ -72,6 +87,34 @@ def run_clarabel(
     status = str(result.status).removeprefix("Almost")
     claim = {"PrimalInfeasible": INFEASIBLE, "DualInfeasible": UNBOUNDED}.get(status, OPTIMAL)
     return claim, _point(order, result.x, result.s, result.z)
+
+
+def _watched(solver: Any) -> Any:
+    """Clarabel's solution. It stops at the next iteration if it stalls, or on Ctrl-C.
+
+    Python handles a signal as soon as the callback starts, and Clarabel drops what that raises. A
+    function would start outside its `try`, but a generator resumes inside.
+    """
+    raised: list[BaseException] = []
+
+    def watch() -> Generator[bool, Any, None]:
+        least, waited = math.inf, 0
+        try:
+            while True:
+                mu = (yield waited >= STALLED).mu
+                least, waited = (mu, 0) if mu < least / 2 else (least, waited + 1)
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            raised.append(error)
+        yield True
+
+    next(watcher := watch())
+    solver.set_termination_callback(watcher.send)
+    result = solver.solve()
+    if raised:
+        raise raised[0]
+    return result
 
 
 def run_scs(
@@ -92,19 +135,19 @@ def run_scs(
         _data(program, order),
         described,
         verbose=False,
+        linear_solver="qdldl",  # the default, MKL, prints its troubles whatever `verbose` says
         eps_abs=tol,
         eps_rel=tol,
-        eps_infeas=max(tol / 100, 1e-10),
-        max_iters=20_000,
-        time_limit_secs=0.0 if seconds == math.inf else max(seconds, 1e-3),  # 0 means no limit
+        eps_infeas=max(tol / SCS_RAY_MARGIN, SCS_LEAST_RAY_TOLERANCE),
+        max_iters=SCS_MOST_ITERATIONS,
+        time_limit_secs=0.0 if seconds == math.inf else max(seconds, SCS_LEAST_SECONDS),
     )
     warm = {"x": start.x, "s": start.s[order], "y": start.z[order]} if start else {}
     result = solver.solve(**warm)
     status = result["info"]["status_val"]
     if status == SCS_INTERRUPTED:
         raise KeyboardInterrupt
-    claim = {-2: INFEASIBLE, -7: INFEASIBLE, -1: UNBOUNDED, -6: UNBOUNDED}.get(status, OPTIMAL)
-    return claim, _point(order, result["x"], result["s"], result["y"])
+    return SCS_RAYS.get(status, OPTIMAL), _point(order, result["x"], result["s"], result["y"])
 
 
 def run_nothing(
@@ -127,6 +170,8 @@ def _data(program: Program, order: Indices) -> dict[str, Any]:
 
 def _point(order: Indices, x: Any, s: Any, z: Any) -> Point:
     # SCS fills the unused half of a certificate with NaN.
-    x, s, z = (np.nan_to_num(part, posinf=0, neginf=0).clip(-1e100, 1e100) for part in (x, s, z))
+    x, s, z = (
+        np.where(np.isfinite(v), v, 0).clip(-LARGEST, LARGEST) for v in map(np.array, (x, s, z))
+    )
     place = np.argsort(order)
     return Point(x, s[place], z[place])

@@ -21,19 +21,22 @@ from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
+# An entry of a solver's ray that is below this share of the largest stands for 0.
+RAY_NOISE = 10 * NOISE
+
 
 def cleaned_ray(program: Program, claim: str, point: Point) -> tuple[Point, float]:
     """A solver's ray with its noise at 0, and what it misses by over what it gains."""
     x, s, z = map(np.zeros_like, point)
     if claim == UNBOUNDED:
         x = point.x / (inf_norm(point.x) or 1)
-        x[np.abs(x) < 10 * NOISE] = 0
+        x[np.abs(x) < RAY_NOISE] = 0
         s = project(program.cones, program.A @ x)
         miss, gain = max(inf_norm(program.A @ x - s), inf_norm(program.P @ x)), -program.q @ x
     else:
         z = split(program.cones, -point.z)[1]
         z = np.where(
-            program.cones.largest(np.abs(z)) > 10 * NOISE * inf_norm(z), z / (inf_norm(z) or 1), 0
+            program.cones.largest(np.abs(z)) > RAY_NOISE * inf_norm(z), z / (inf_norm(z) or 1), 0
         )
         miss, gain = inf_norm(program.At @ z), -program.b @ z
     return Point(x, s, z), float(miss / gain) if gain > NOISE else math.inf
@@ -124,5 +127,5 @@ def _minimiser(program: Program, budget: Budget) -> Point | None:
     if claim != OPTIMAL or point is None:
         return None
     newton = Newton(program)
-    polished = polish(newton, point, budget, NOISE)
+    polished = polish(newton, point, budget)
     return refine(as_given(program), newton, polished, budget, NOISE).point

@@ -18,10 +18,16 @@ from cvxnorms.conic.units import Scaled, admissible
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
+# A step can mend only the rows that it sees violated, so several may be needed.
 STEPS = 30
 # The search gives up if this many steps do not halve the violation.
 PATIENCE = 4
+# An entry that a step cancels to this share of itself is on its way to 0.
 CANCELLED = 1e-3
+# A violated row is pushed this far inside, so that rounding x does not undo the step.
+LEAST_PUSH = ROUNDING / 4
+# An inequality may move more freely than an equation: by this multiple of the damping, at least.
+LEAST_ROOM = 100
 # PSD cones of one size get a dense weight each, if those have at most this many entries.
 MOST_DENSE_ENTRIES = 1_000_000
 # Entries below each of these shares of the largest are tried as zeros, in turn.
@@ -101,10 +107,9 @@ def _reflections(program: Program, x: Array, budget: Budget) -> Array | None:
             len(misses) > PATIENCE and misses[-1] > misses[-1 - PATIENCE] / 2
         ):
             return None
-        # The push inwards is more than rounding, so that rounding x does not undo it.
         push = cones.largest(np.abs(miss))
-        target = miss + np.where(push, push + ROUNDING / 4, 0) * cones.interior
-        room = sp.coo_array(_room(cones, v, max(misses[-1], 10 * damping**0.5)))
+        target = miss + np.where(push, push + LEAST_PUSH, 0) * cones.interior
+        room = sp.coo_array(_room(cones, v, max(misses[-1], (LEAST_ROOM * damping) ** 0.5)))
         above = room.row < room.col
         upper = (
             np.append(A.data, -room.data[above]),
@@ -114,7 +119,6 @@ def _reflections(program: Program, x: Array, budget: Budget) -> Array | None:
         diagonal = np.append(np.ones(n), -room.diagonal())
         system.factor(diagonal, np.repeat([0, -damping], [n, m]), upper, pivoted)
         step = system.solve(np.append(np.zeros(n), target))[:n]
-        # An entry that the step all but cancels is on its way to 0.
         x = np.where(np.abs(np.sign(x) + step) > CANCELLED, x + np.abs(x) * step, 0)
     return None
 

@@ -25,6 +25,14 @@ SMALL = 10_000
 PATIENT = 2_000
 # The least damping that keeps a factorisation stable: without pivoting, and with it.
 UNPIVOTED, PIVOTED = 1e-8, 1e-14
+# A solve is refined while that multiplies its residual by less than the second number.
+MOST_REFINEMENTS, FAST = 8, 0.25
+# A step takes about this long for each cubed row of a PSD cone, and cannot be interrupted.
+SECONDS_PER_CUBE = 1e-9
+# An x below this size is taken for the noise around 0, since the data is near 1.
+LEAST_SIZE = 1e-2
+# x and z are not balanced by more than this factor: the smaller would be mostly noise.
+MOST_BALANCE = 1e10
 
 
 class QuasiDefinite:
@@ -39,29 +47,33 @@ class QuasiDefinite:
     ) -> None:
         """`upper` holds the values, rows and columns above the diagonal. `damping` is signed."""
         (values, rows, columns), own = upper, np.arange(diagonal.size)
-        where = np.concatenate([own, rows, columns]), np.concatenate([own, columns, rows])
-        entries = np.concatenate([diagonal + damping, values, values])
+        where = np.concatenate([rows, own]), np.concatenate([columns, own])
+        entries = np.concatenate([values, diagonal + damping])
         matrix = sp.csc_array((entries, where), shape=(own.size, own.size))
+        self._upper, self._lower, self._excess = matrix, matrix.T, diagonal + 2 * damping
         pattern = matrix.indptr.tobytes(), matrix.indices.tobytes()
-        if not pivoted and pattern == self._pattern:
-            self._ldl.update(matrix)
-        elif not pivoted:
-            self._ldl, self._pattern = qdldl.Solver(matrix), pattern
-        self._factors = splu(matrix) if pivoted else self._ldl
-        self._matrix, self._damping = matrix, damping
+        if pivoted:
+            where = np.append(where[0], columns), np.append(where[1], rows)
+            self._factors = splu(sp.csc_array((np.append(entries, values), where), matrix.shape))
+            return
+        if pattern == self._pattern:
+            self._ldl.update(matrix, upper=True)
+        else:
+            self._ldl, self._pattern = qdldl.Solver(matrix, upper=True), pattern
+        self._factors = self._ldl
 
     @np.errstate(over="raise", invalid="raise")
     def solve(self, target: Array) -> Array:
         """Refined towards the undamped solution, for as long as that converges fast."""
 
         def missing(step: Array) -> Array:
-            return target - self._matrix @ step + self._damping * step
+            return target - (self._upper @ step - self._excess * step + self._lower @ step)
 
         step = self._factors.solve(target)
         left = missing(step)
-        for _ in range(8):
+        for _ in range(MOST_REFINEMENTS):
             refined = step + self._factors.solve(left)
-            if not inf_norm(less := missing(refined)) < inf_norm(left) / 4:
+            if not inf_norm(less := missing(refined)) < FAST * inf_norm(left):
                 break
             step, left = refined, less
         if not np.isfinite(step).all():
@@ -77,11 +89,11 @@ class Newton:
         self.program, self.factored = program, False
         self._system = QuasiDefinite()
         self._dense = program.cones.sizes[program.cones.kinds == PSD].astype(float)
-        self.small = can_pivot(program, patient)
+        self.small, self.pivotable = can_pivot(program, False), can_pivot(program, patient)
 
     def affordable(self, budget: Budget) -> bool:
-        # A step cannot be interrupted, and takes about a nanosecond for each cubed row of a cone.
-        in_time = self.small or 1e-9 * np.sum(self._dense**3) <= budget.remaining
+        """A small program is finished whatever the time."""
+        in_time = self.small or SECONDS_PER_CUBE * np.sum(self._dense**3) < budget.remaining
         return in_time and self.program.cones.largest_side <= LARGEST_PSD_SIDE
 
     @np.errstate(over="raise", invalid="raise")
@@ -118,9 +130,14 @@ def can_pivot(program: Program, patient: bool) -> bool:
     return bool(bearable or program.A.nnz + np.sum(dense**2) < SMALL)
 
 
+def size_of(point: Point) -> float:
+    return max(inf_norm(point.x), LEAST_SIZE)
+
+
 def balance_of(point: Point) -> float:
     """The multiple of z that is as large as x, so that s − z rounds neither away."""
-    return float(np.clip(max(inf_norm(point.x), 1e-2) / max(inf_norm(point.z), 1e-10), 1e-10, 1e10))
+    ratio = size_of(point) / max(inf_norm(point.z), 1 / MOST_BALANCE)
+    return min(max(ratio, 1 / MOST_BALANCE), MOST_BALANCE)
 
 
 @np.errstate(over="raise", invalid="raise")

@@ -16,6 +16,7 @@ from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, comple
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
 
+# At a tie a step only halves the error, so this many reach rounding with some to spare.
 MOST_STEPS = 80
 # Damping in proportion to the residual keeps ties and faces of solutions from doing harm.
 DAMPING, MOST_DAMPING = 100.0, 1e-5
@@ -28,6 +29,12 @@ SHRINKING = 30
 # An entry below the first size leaves a valley whose slope is the entry's square. The polish can
 # stall in it, at an error below the second.
 SMALL_ENTRY, VALLEY = 1e-4, 1e-7
+# The move that is assumed before the first careful step, so that small entries get that step.
+FIRST_MOVE = SMALL_ENTRY / 100
+# Steps without pivoting reach about this error, and a smaller move of theirs is noise.
+UNPIVOTED_NOISE = 10 * NOISE
+# Rounding entries to 0 spoils a point if it multiplies the error by more than this.
+SPOILED = 10
 
 
 class Schedule(NamedTuple):
@@ -46,25 +53,22 @@ class Polished(NamedTuple):
     converged: bool
 
 
+QUICK, CAREFUL = Schedule(DAMPING, UNPIVOTED, 4, 1), Schedule(DAMPING, PIVOTED, 6, 2)
 # Steps with little damping reach the end of a valley. The first kind may overshoot.
 LONG_STEPS = Schedule(0.1, PIVOTED, 15, 15, True), Schedule(2, PIVOTED, 25, 25, True)
 
 
-def polish(
-    newton: Newton, start: Point, budget: Budget, tol: float, damping: float = DAMPING
-) -> Point:
+def polish(newton: Newton, start: Point, budget: Budget, damping: float = DAMPING) -> Point:
     """The best complementary point found from `start`, which must be nearly optimal."""
     point = complementary(newton.program, start)
     if not newton.affordable(budget):
         return _without_noise(newton.program, point)[0]
-    # A small program is finished whatever the time.
-    best = _descend(
-        newton, point, None if newton.small else budget, Schedule(damping, UNPIVOTED, 4, 1)
-    )
-    if newton.small and not best.converged:
-        best = _descend(newton, best.point, None, Schedule(damping, PIVOTED, 6, 2))
+    quick = QUICK._replace(damping=damping)
+    best = _descend(newton, point, None if newton.small else budget, quick)
+    if newton.pivotable and not best.converged:
+        best = _descend(newton, best.point, budget, CAREFUL._replace(damping=damping))
     in_valley = ROUNDING < best.error < VALLEY and _has_entry_below(best.point, SMALL_ENTRY)
-    if in_valley and (newton.small or tol < 10 * NEARLY_DONE):
+    if in_valley and newton.pivotable:
         for schedule in LONG_STEPS:
             best = _descend(newton, best.point, budget, schedule)
             if best.error <= NOISE:
@@ -75,11 +79,12 @@ def polish(
 def _descend(newton: Newton, point: Point, budget: Budget | None, schedule: Schedule) -> Polished:
     best, least = _without_noise(newton.program, point)
     quick = schedule.least_damping == UNPIVOTED
-    waited, goal = 0, 10 * NOISE if quick else NOISE
-    moved = np.full(point.x.size, 0.0 if quick else SMALL_ENTRY / 100)
+    waited, goal = 0, UNPIVOTED_NOISE if quick else NOISE
+    moved = np.full(point.x.size, 0.0 if quick else FIRST_MOVE)
     for _ in range(MOST_STEPS):
         # At a tie, an entry that should be 0 still shrinks after the residual is at rounding.
-        if least <= goal and not _has_entry_below(best, SHRINKING * moved * (moved > 10 * NOISE)):
+        shrinking = _has_entry_below(best, SHRINKING * moved * (moved > UNPIVOTED_NOISE))
+        if least <= goal and not shrinking:
             return Polished(best, least, converged=True)
         patience = schedule.patience if least > NEARLY_DONE else schedule.last_patience
         if waited >= patience or (budget and not budget.remaining):
@@ -121,7 +126,7 @@ def _without_noise(program: Program, point: Point) -> tuple[Point, float]:
         np.where(program.cones.largest(np.abs(z)) > dual, z, 0),
     )
     error = estimate(program, clean).error
-    if error > NOISE and (unrounded := estimate(program, point).error) < error / 10:
+    if error > NOISE and (unrounded := estimate(program, point).error) < error / SPOILED:
         # Steps are compared by their own error, which the rounding would mask.
         return point if error > NEARLY_DONE else clean, unrounded
     return clean, error

@@ -1,7 +1,8 @@
 """Presolve, rescale, solve, polish, refine; and while the judge is not content, try another way."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +12,20 @@ from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
 from cvxnorms.conic import farkas
-from cvxnorms.conic.attempts import Attempt, attempts
+from cvxnorms.conic.attempts import Attempt, attempts, before_smoothing
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate, estimate
 from cvxnorms.conic.feasibility import feasible_pair
 from cvxnorms.conic.newton import Newton
-from cvxnorms.conic.polish import polish
+from cvxnorms.conic.polish import UNPIVOTED_NOISE, polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import refine
-from cvxnorms.conic.scaling import fit_to_data, fit_to_entries, fit_to_matrices
+from cvxnorms.conic.scaling import fit_to_data, fit_to_entries
+from cvxnorms.conic.smoothing import SumOfLengths
 from cvxnorms.conic.units import Scaled
-from cvxnorms.conic.zoom import PARTS, zoom
+from cvxnorms.conic.zoom import zoom
 from cvxnorms.program import Point, Program
-from cvxnorms.tolerances import NOISE
 
 # An iterate of this size, in the units of the data, has diverged.
 DIVERGED = 1e38
@@ -35,6 +36,10 @@ COMPARABLE = 1e-4
 FAR, NEAR = 0.1, 1e-3
 # The number of the last quick attempt. A search for rays follows, if a bound is still infinite.
 QUICK = 2
+# From this many overlapping groups some are too small for the polish, so smoothing comes first.
+MANY_GROUPS = 200
+# Near a tie x has fewer digits than the residuals, so the quickest attempt must be this much better.
+TIE_MARGIN = 500
 
 
 class Iterate(NamedTuple):
@@ -55,6 +60,7 @@ class Proposer:
         self.lower, self.upper = -math.inf, math.inf
         self.guess: Iterate | None = None  # the point that new units are fitted to
         self.best: dict[bool, Iterate] = {}  # the best point that is polished, and that is not
+        self.mended: list[Point] = []  # the points that were made feasible
 
     def run(self) -> Iterator[Candidate]:
         for found in self._proposals():
@@ -67,58 +73,83 @@ class Proposer:
     def _proposals(self) -> Iterator[Candidate]:
         if self.presolved.ray:
             yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
-        self.fitted = fit_to_data(self.presolved.program)
-        for number, attempt in enumerate(attempts(self.presolved.program, self.goal.solver)):
-            if (number and not self.budget.remaining) or (number > QUICK and not self.goal.patient):
+        program, goal = self.presolved.program, self.goal
+        self.fitted = fit_to_data(program)
+        smoothable = goal.solver != "SCS" and goal.aim is not Aim.ESTIMATE
+        lengths = SumOfLengths.of(program) if smoothable else None
+        for number, attempt in enumerate(attempts(program, goal.solver)):
+            if lengths and number == (0 if lengths.costs.size >= MANY_GROUPS else 1):
+                yield from self._smoothed(lengths)
+            late = not self.budget.remaining and (number or self.guess)
+            if late or (number > QUICK and not goal.patient):
                 break
             if scaled := self._units(attempt):
                 yield from self._try(attempt, scaled, first=not number)
-            if number == QUICK and self.goal.judged:
-                yield from self._all_made_feasible()
+            if number == QUICK and goal.judged:
+                yield from self._all_made_feasible(until_bounded=True)
                 yield from self._phase_one()
-        if self.goal.judged and (self.goal.patient or not self.budget.remaining):
-            yield from self._all_made_feasible()
+        if goal.judged:
+            yield from self._all_made_feasible(until_bounded=not goal.patient)
 
-    def _all_made_feasible(self) -> Iterator[Candidate]:
-        for polished, iterate in self.best.items():
-            yield self._made_feasible(iterate, polished)
+    def _all_made_feasible(self, until_bounded: bool) -> Iterator[Candidate]:
+        for polished, iterate in sorted(self.best.items(), reverse=True):
+            if not (until_bounded and math.isfinite(self.upper - self.lower)):
+                yield from self._made_feasible(iterate, polished)
 
     @np.errstate(all="ignore")
     def _units(self, attempt: Attempt) -> Scaled | None:
-        # A guess from a ray has no duals.
-        if (
-            attempt.refit
-            and self.guess
-            and (self.guess.point.z.any() or attempt.refit is fit_to_entries)
-        ):
+        if not attempt.refit:
+            scaled = attempt.fit(self.presolved.program) if attempt.fit else self.fitted
+        # A guess from a ray has no duals, and only one way of fitting does without them.
+        elif self.guess and (self.guess.point.z.any() or attempt.refit is fit_to_entries):
             last, point, _ = self.guess
             scaled = attempt.refit(last if last.fitted else self.fitted, last.leave(point))
-        elif attempt.refit:
-            return None
         else:
-            scaled = attempt.fit(self.presolved.program) if attempt.fit else self.fitted
+            return None
         return scaled if scaled is self.fitted or scaled.finite else None
 
-    def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
-        """The solver's point, then that polished, then that mended where the judge finds fault."""
-        goal, start = self.goal, None
+    def _solved(
+        self, attempt: Attempt, scaled: Scaled
+    ) -> Generator[Candidate, None, Iterate | None]:
+        """The solver's rays, or else its point. That is returned too, if it is worth finishing."""
+        start = None
         if attempt.warm and self.guess:
             start = scaled.enter(self.guess.scaled.leave(self.guess.point))
         claim, point = attempt.run(scaled.program, attempt.request, self.budget.remaining, start)
         if point is None or claim != OPTIMAL:
             yield from self._rays(scaled, claim, point) if point else ()
-            return
+            return None
         cones = scaled.program.cones
         inside = Point(point.x, project(cones, point.s), split(cones, -point.z)[1])
         yield (raw := self._unjudged(scaled, inside, polished=False))
         self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
-        # For an estimate, a second solve is quicker than a polish.
-        if raw.estimate.residual > FAR or (goal.aim is Aim.ESTIMATE and first and point.x.size):
-            return
+        return Iterate(scaled, point, raw.estimate.error) if raw.estimate.residual <= FAR else None
 
+    def _smoothed(self, lengths: SumOfLengths) -> Iterator[Candidate]:
+        scaled = self.fitted
+        if not (raw := (yield from self._solved(before_smoothing(), scaled))):
+            return
+        for point in lengths.solutions(scaled.leave(raw.point), self.budget):
+            inside = scaled.enter(point)
+            found = self._unjudged(scaled, inside, polished=True)
+            self._remember(Iterate(scaled, inside, found.estimate.error), polished=True)
+            if self.goal.judged:
+                point, verdict = self._judged(point, None, has_lower=False)
+                found = found._replace(point=point, verdict=verdict)
+            self.done = found.meets(self.goal)
+            yield found
+
+    def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
+        """The solver's point, then that polished, then that mended where the judge finds fault."""
+        goal, raw = self.goal, (yield from self._solved(attempt, scaled))
+        # For an estimate, a second solve is quicker than a polish.
+        if not raw or (goal.aim is Aim.ESTIMATE and first and raw.point.x.size):
+            return
         newton = Newton(scaled.program, patient=not first)
-        point = polish(newton, point, self.budget, goal.tol, attempt.damping)
-        if not goal.judged or raw.estimate.error > NEAR:
+        if not (newton.small or self.budget.remaining):
+            return
+        point = polish(newton, raw.point, self.budget, attempt.damping)
+        if not goal.judged or raw.error > NEAR:
             found = self._unjudged(scaled, point, polished=True)
             tol = _first_tolerance(goal.tol) if first else goal.tol
             self.done = not goal.judged and found.estimate.error <= tol
@@ -128,25 +159,24 @@ class Proposer:
         iterate = Iterate(
             scaled, point, min(found.estimate.error, estimate(scaled.program, point).error)
         )
-        promising = iterate.error <= min([NEAR, *(10 * best.error for best in self.best.values())])
-        promising |= attempt.fit is fit_to_matrices and iterate.error <= NEAR
         self._remember(iterate, polished=True)
         lacks_only_bounds = goal.aim is Aim.BOUNDS or found.verdict.residual <= goal.tol
         if goal.judged and lacks_only_bounds and iterate.error <= goal.tol:
-            yield self._made_feasible(iterate, polished=True)
-        if promising and not first and newton.affordable(self.budget):
-            yield from self._zoomed(iterate, newton)
+            yield from self._made_feasible(iterate, polished=True)
+        if iterate.error <= NEAR and newton.affordable(self.budget):
+            for part in attempt.zooms:
+                yield from self._zoomed(iterate, newton, part)
 
-    def _zoomed(self, start: Iterate, newton: Newton) -> Iterator[Candidate]:
-        for part in PARTS:
-            scaled, point, error = start
-            while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
-                point = polish(newton, moved, self.budget, self.goal.tol)
-                yield (found := self._refined(scaled, newton, point))
-                self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
-                if not found.estimate.error < error / 2:
-                    break
-                error = found.estimate.error
+    def _zoomed(self, start: Iterate, newton: Newton, part: str) -> Iterator[Candidate]:
+        """For as long as that halves the error."""
+        scaled, point, error = start
+        while self.budget.remaining and (moved := zoom(scaled, point, part, self.budget)):
+            point = polish(newton, moved, self.budget)
+            yield (found := self._refined(scaled, newton, point))
+            self._remember(Iterate(scaled, point, found.estimate.error), polished=True)
+            if not found.estimate.error < error / 2:
+                break
+            error = found.estimate.error
 
     def _remember(self, iterate: Iterate, polished: bool) -> None:
         scaled, point, error = iterate
@@ -194,20 +224,28 @@ class Proposer:
                 break
         return restored, verdict
 
-    def _made_feasible(self, iterate: Iterate, polished: bool) -> Candidate:
+    def _made_feasible(self, iterate: Iterate, polished: bool) -> Iterator[Candidate]:
         scaled, point, _ = iterate
-        budget = self.budget if self.budget.remaining else self.budget.grace_period()
+        if any(point is other for other in self.mended):
+            return
+        self.mended.append(point)
+        budget = self.budget if self.budget.remaining else self.grace_period
         primal, dual = feasible_pair(scaled, point, budget)
         primal, above = self._judged(primal, None, has_lower=False)
         dual, below = self._judged(dual, None, has_lower=True)
         verdict = above._replace(lower=min(below.lower, above.value), curvature=below.curvature)
         guess = self._estimate(scaled, point)._replace(value=verdict.value)
-        return Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
+        yield Candidate(OPTIMAL, primal._replace(z=dual.z), guess, verdict, polished)
+
+    @cached_property
+    def grace_period(self) -> Budget:
+        """It starts when it is first needed."""
+        return self.budget.grace_period()
 
     def _phase_one(self) -> Iterator[Candidate]:
         searches = (self.upper, farkas.least_violation), (self.lower, farkas.steepest_descent)
         for bound, search in searches:
-            if math.isinf(bound) and self.fitted.program.b.size and self.fitted.program.q.size:
+            if math.isinf(bound) and all(self.fitted.program.A.shape) and self.budget.remaining:
                 claim, ray = search(self.fitted.program, self.budget)
                 yield from self._rays(self.fitted, claim, ray) if ray else ()
 
@@ -235,5 +273,4 @@ class Proposer:
 
 
 def _first_tolerance(tol: float) -> float:
-    """Near a tie x has fewer digits than the residuals, so the quickest attempt must do better."""
-    return max(tol / 500, min(tol, 10 * NOISE))
+    return max(tol / TIE_MARGIN, min(tol, UNPIVOTED_NOISE))

@@ -18,11 +18,12 @@ from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
 from cvxnorms.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
-from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of
+from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, size_of
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point
-from cvxnorms.tolerances import NOISE
+from cvxnorms.tolerances import NOISE, ROUNDING
 
+# Each step gains several digits, or else the refinement stops sooner.
 STEPS = 8
 # A step of more than this share of x is no correction.
 LONGEST = 1e-3
@@ -58,7 +59,7 @@ def _candidates(
 ) -> Iterator[tuple[Point, Point | None]]:
     if newton.program.q.size and newton.affordable(budget):
         # The polish's last factors come first, since they are free.
-        for damping in [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.small:
+        for damping in [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.pivotable:
             with suppress(RuntimeError, FloatingPointError):  # a zero pivot, or an overflow
                 if damping:
                     newton.factor(start, damping, pivoted=damping < UNPIVOTED)
@@ -74,7 +75,7 @@ def _corrected(
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
-    low, size, last = Point(*map(np.zeros_like, point)), max(inf_norm(start.x), 1e-2), math.inf
+    low, size, last = Point(*map(np.zeros_like, point)), size_of(start), math.inf
     active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
     for _ in range(STEPS):
         primal = constraint_rows(program, point, low).values - point.s - low.s
@@ -113,7 +114,7 @@ def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
     rows = np.flatnonzero(alone & (point.s != 0))
     columns, values = A.indices[A.indptr[rows]], point.s[rows] / A.data[A.indptr[rows]]
     small = np.abs(values - x[columns]) <= 2 * limit * scaled.reach[columns]
-    small &= np.abs(values - x[columns]) > 4e-16 * np.abs(values)
+    small &= np.abs(values - x[columns]) > ROUNDING / 2 * np.abs(values)
     x[columns[small]] = values[small]
     return x
 

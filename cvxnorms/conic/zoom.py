@@ -13,18 +13,20 @@ from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
 from cvxnorms.cones import ZERO, Cones
 from cvxnorms.conic.backends import Request, run_clarabel
 from cvxnorms.conic.candidate import OPTIMAL
-from cvxnorms.conic.newton import balance_of
+from cvxnorms.conic.newton import balance_of, size_of
 from cvxnorms.conic.projection import tangents
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
-# What may be small: a part's x and its z, as in a prox; its x alone; or its costs alone.
-PARTS = "both", "primal", "dual"
+# What may be small: a part's x and its z, as in a prox; its costs alone; or its x alone.
+PARTS = "both", "dual", "primal"
 # A cone is resolved if its s or z is this many times the residual.
 RESOLVED = 1e4
 # This much curvature keeps the model bounded along directions in which it is flat.
 RIDGE = 1e-9
+# The solver must be able to see that curvature.
+TOLERANCE = RIDGE / 10
 
 
 def zoom(scaled: Scaled, point: Point, part: str, budget: Budget) -> Point | None:
@@ -32,7 +34,7 @@ def zoom(scaled: Scaled, point: Point, part: str, budget: Budget) -> Point | Non
     whole, (x, s, z), there = scaled.program, point, scaled.leave(point)
     primal = scaled.enter_rows(constraint_rows(scaled.original, there).values - there.s)
     dual = scaled.enter_gradient(stationarity_rows(scaled.original, there).values)
-    balance, size = balance_of(point), max(inf_norm(x), 1e-2)
+    balance, size = balance_of(point), size_of(point)
     miss = max(inf_norm(primal), balance * inf_norm(dual), ROUNDING * size)
     primal_unit = size if part == "dual" else miss
     dual_unit = (size if part == "primal" else miss) / balance
@@ -56,7 +58,7 @@ def zoom(scaled: Scaled, point: Point, part: str, budget: Budget) -> Point | Non
         whole.row_labels,
         np.append(whole.column_labels, np.zeros(added, np.intp)),
     )
-    claim, correction = run_clarabel(model, Request(RIDGE / 10), budget.remaining, None)
+    claim, correction = run_clarabel(model, Request(TOLERANCE), budget.remaining, None)
     if claim != OPTIMAL or correction is None:
         return None
     dx, a = np.split(correction.x * primal_unit, [x.size])
