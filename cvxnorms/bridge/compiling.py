@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Shape, with_data
 from cvxnorms.bridge import internals
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom, canonical, register, shaped
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.models import Model, as_model
 from cvxnorms.bridge.repairs import Perspective, repaired
 from cvxnorms.bridge.trees import rewritten
@@ -28,7 +29,7 @@ class Epigraph(NamedTuple):
     `error` is how far each entry of `offset` may be from what was meant.
     """
 
-    norm: Any
+    norm: Gauge | Form
     shape: Shape
     column: int
     matrix: sp.csr_array
@@ -47,7 +48,7 @@ class Master(NamedTuple):
 class _Placeholder(NamedTuple):
     """A norm left out of a compiled problem; the rows of `constraint` hold (t, vec(x))."""
 
-    norm: Any
+    norm: Gauge
     shape: Shape
     number: int
     constraint: int
@@ -56,7 +57,9 @@ class _Placeholder(NamedTuple):
 class _StandIn(NormAtom):
     """Takes the place of the atom with this `number`, and compiles to a placeholder in `found`."""
 
-    def __init__(self, x: cp.Expression, norm: Any, number: int, found: list[_Placeholder]) -> None:
+    def __init__(
+        self, x: cp.Expression, norm: Gauge, number: int, found: list[_Placeholder]
+    ) -> None:
         super().__init__(x, norm)
         self.number, self.found = number, found
 
@@ -120,30 +123,27 @@ class Compiled:
             raise ValueError("A norm's argument holds NaN or infinity. Check its constants.")
         self._outer &= program.b < np.inf
         self.master = Master(_rows(program, self._outer), epigraphs)
+        self.size, self.atom_numbers = program.q.size, [e.number for e in epigraphs]
 
     def unpack(
         self, status: str, value: float, x: Array | None, z: Array | None, seconds: float
     ) -> None:
-        """Leave a result on the problem, as `solve()` does but without evaluating its norms."""
+        """Leave a result on the problem, as `solve()` does but without evaluating its norms.
+
+        x and z may go on past the master problem's, to the norms' latent variables and rows.
+        """
         problem, y = self._problem, np.zeros(self._outer.size)
         if z is not None:
-            y[self._outer] = z
+            y[self._outer] = z[: self.master.program.b.size]
+        x = None if x is None else x[: self.size]
         # CVXPY inverts its reductions from a result in SCS's format.
         info = {"status_val": -2 if x is None else 1, "pobj": 0.0}
         info |= {"solve_time": 0.0, "setup_time": 0.0, "iter": 0}
         with _LOCK:
             inverted = self._chain.invert({"x": x, "y": y, "info": info}, self._inverse)
-        internals.clear_solution(problem)
-        primal, dual = {}, {}
-        for variable in problem.variables() if x is not None else []:
-            primal[variable.id] = inverted.primal_vars[variable.id]
-            variable.save_value(primal[variable.id])
-        for constraint in problem.constraints if z is not None else []:
-            if constraint.id in inverted.dual_vars:
-                dual[constraint.id] = inverted.dual_vars[constraint.id]
-                constraint.save_dual_value(dual[constraint.id])
-        if x is None and status in cp.settings.SOLUTION_PRESENT:
-            status = cp.SOLVER_ERROR  # to CVXPY, even "user_limit" promises a point
+        primal = {v.id: inverted.primal_vars[v.id] for v in problem.variables() if x is not None}
+        priced = [c.id for c in problem.constraints if z is not None and c.id in inverted.dual_vars]
+        dual = {key: inverted.dual_vars[key] for key in priced}
         internals.set_solution(problem, status, value, primal, dual, seconds)
 
 
@@ -159,6 +159,16 @@ def compile_form(x: cp.Variable, model: Model) -> Form:
             "Multiply each constant by the variable that bounds the norm."
         )
     return form
+
+
+def compile_piece(piece: cp.Expression, model: Model) -> tuple[sp.csr_array, Form]:
+    """The matrix that takes latent variables to vec(piece), and their form, which reads no x."""
+    x = cp.Variable(piece.shape)
+    form = compile_form(x, (model[0], [*model[1], x == piece]))
+    # Those equations are the only rows that read x, each with one entry of ±1.
+    kept = np.diff(form.X.indptr) == 0
+    rows, cones = np.flatnonzero(kept), form.cones.take(kept[form.cones.starts])
+    return sp.csr_array(-form.X.T @ form.W), Form.of(form.X[rows], form.W[rows], form.cost, cones)
 
 
 def _epigraph(x: cp.Variable, model: Model) -> tuple[Form, Array]:

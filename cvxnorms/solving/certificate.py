@@ -1,14 +1,16 @@
 """What a certified solve returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 
 from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
+from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.outcome import Round
 
 
@@ -17,9 +19,9 @@ class Evaluation(NamedTuple):
 
     atom: int
     argument: int
-    norm: Any
+    norm: Gauge
     x: Array
-    pieces: tuple[Any, Array] | None
+    pieces: tuple[Chosen, Array] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +43,8 @@ class Certificate:
         The worst relative residual of the optimality conditions.
     history : tuple
         For each round, its `seconds`, `lower`, `upper` and number of `blocks`.
+    route : "proximal" or "conic"
+        Which of the two gave the point.
     """
 
     status: str
@@ -50,6 +54,7 @@ class Certificate:
     gap: float
     residual: float
     history: tuple[Round, ...]
+    route: str
     _evaluations: tuple[Evaluation, ...] = field(default=())
 
     def decomposition(self, expression: cp.Expression | None = None) -> Decomposition:
@@ -72,7 +77,9 @@ class Certificate:
                 f"{matches}. Keep the atom in a variable of your own, and pass that."
             )
         _, _, norm, x, pieces = found[0]
-        return norm.decompose(x) if pieces is None else norm._blocks(x.shape).decompose(x, *pieces)
+        if pieces is not None and (blocks := norm.make_blocks(x.shape)):
+            return blocks.decompose(x, *pieces)
+        return norm.decompose(x)
 
     def __repr__(self) -> str:
         lines = [
@@ -83,20 +90,14 @@ class Certificate:
         if self.history:
             last = self.history[-1]
             lines.append(
-                f"  rounds  {len(self.history)}, {last.blocks} blocks, {last.seconds:.2g} s"
+                f"  route   {self.route}, {len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"
             )
         return "\n".join(lines)
 
 
 def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[Evaluation]:
-    """An atom that is not in the problem, at the solution, if a like one there has its argument."""
-    norm = atom.present_norm()
-    twins = [e for e in evaluations if e.argument == identity(atom.args[0])]
-    twins = [e for e in twins if repr(e.norm) == repr(norm)]
-    # Equal names mean equal norms only if they hold no arrays, such as groups or weights.
-    named = all(
-        isinstance(v, int)
-        for name, v in vars(norm).items()
-        if not name.startswith("_") and name != "dual"
-    )
-    return [e if named or e.norm is norm else e._replace(norm=norm, pieces=None) for e in twins]
+    """An atom that is not in the problem, at the solution, if one of its type has its argument."""
+    norm, argument = atom.present_norm(), identity(atom.args[0])
+    alike = [e for e in evaluations if e.argument == argument and type(e.norm) is type(norm)]
+    equal = [e for e in alike if e.norm == norm]
+    return equal or [e._replace(norm=norm, pieces=None) for e in alike]
