@@ -30,7 +30,7 @@ CLARABEL_RAY_MARGIN, SCS_RAY_MARGIN = 10, 100
 # Below this tolerance, shorter steps keep the iterates centred, which makes x itself accurate.
 CENTRED_BELOW, SHORT_STEP = 1e-9, 0.8
 # Clarabel has stalled if this many iterations do not halve its μ.
-STALLED = 10
+STALLED = 25
 # A diverged iterate is cut to this size, so that its square is finite.
 LARGEST = 1e100
 

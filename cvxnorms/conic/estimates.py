@@ -13,6 +13,8 @@ from cvxnorms.tolerances import ROUNDING
 LEAST_SHARE = 1e-3
 # And as at most this, where the data is near 1: a diverging entry must not excuse a residual.
 MOST_SIZE = 1e3
+# Where the optimum is 0 in every term, an objective is the square of a solver's noise: about this.
+LEAST_MAGNITUDE = 1e-24
 
 
 class Estimate(NamedTuple):
@@ -57,7 +59,7 @@ def estimate(program: Program, point: Point) -> Estimate:
     value = curvature / 2 + program.q @ x + program.offset
     terms = np.abs(x) @ (P @ np.abs(x) + np.abs(program.q)) + np.abs(z) @ np.abs(program.b)
     error_bound = abs(s @ z) + primal @ np.abs(z) + dual @ np.abs(x) + ROUNDING * terms
-    magnitude = max(abs(value), CANCELLATION * terms, 1e-24)
+    magnitude = max(abs(value), CANCELLATION * terms, LEAST_MAGNITUDE)
     error = np.max([residual, error_bound / magnitude])
     error = error if np.isfinite(error) else np.inf
     return Estimate(value, error_bound, magnitude, infeasibility, residual, error, curvature)

@@ -13,7 +13,18 @@ import numpy as np
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, Cones, pack, triangle, unpack
 
+# This much curvature holds a direction still, to rounding.
 MOST_CURVATURE = 1e16
+# Of s and z on one cone, the one that is less than this share of the other is its rounding.
+NEGLIGIBLE = 1e-14
+# A bisection finds this many bits: those of a float, and some for a root that is near an end.
+BITS = 64
+# NumPy takes hardly longer for this many entries than for one.
+FREE_ENTRIES = 512
+# The exponential of up to this has a finite square.
+LARGEST_EXPONENT = 300
+# Past the sinh of this, a ray of the exponential cone is one of its two ends, to rounding.
+WIDEST_ANGLE = 40
 
 
 class Tangents(NamedTuple):
@@ -125,9 +136,9 @@ def _curved_tangents(cones: Cones, s_all: Array, z_all: Array) -> Iterator[Tange
         for rows in cones.batches(kind):
             s, z = s_all[rows], z_all[rows]
             s_length, z_length = np.linalg.norm(s, axis=1), np.linalg.norm(z, axis=1)
-            inside = z_length < 1e-14 * s_length
+            inside = z_length < NEGLIGIBLE * s_length
             yield _free(rows[inside].ravel())
-            edge = ~inside & (s_length > 1e-14 * z_length)
+            edge = ~inside & (s_length > NEGLIGIBLE * z_length)
             with np.errstate(all="ignore"):
                 along = s / s_length[:, None]
                 across = np.cross(along, z / z_length[:, None])
@@ -144,10 +155,14 @@ def _curved_tangents(cones: Cones, s_all: Array, z_all: Array) -> Iterator[Tange
 
 
 def _bisect(is_past: Callable[[Array], Any], low: Array, high: Array) -> Array:
-    for _ in range(64):
-        middle = (low + high) / 2
-        past = is_past(middle)
-        low, high = np.where(past, low, middle), np.where(past, middle, high)
+    """`is_past` takes a row of points for each cut. Few cones get many cuts at a time."""
+    bits = max(int(np.log2(FREE_ENTRIES / low.size)), 1)
+    cuts = np.arange(1, 2**bits)[:, None] / 2**bits
+    for _ in range(0, BITS, bits):
+        points = low + cuts * (high - low)
+        past = np.logical_or.accumulate(is_past(points))
+        low = np.where(past, low, points).max(axis=0)
+        high = np.where(past, points, high).min(axis=0)
     return high
 
 
@@ -157,7 +172,7 @@ def _split_exponential(v: Array) -> tuple[Array, Array]:
     x, y, w = v.T
 
     def growth(rho: Array) -> Array:
-        return np.exp(np.clip(rho, -300, 300))
+        return np.exp(np.clip(rho, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
     def is_past(angle: Array) -> Any:
         rho = np.sinh(angle)
@@ -165,7 +180,7 @@ def _split_exponential(v: Array) -> tuple[Array, Array]:
         return height > (rho * rho - rho + 1) * w
 
     ends = np.where(x > 0, 1 - y / x, -np.inf), np.where(y > 0, x / y, np.inf)
-    rho = np.sinh(_bisect(is_past, *np.clip(np.arcsinh(ends), -40, 40)))
+    rho = np.sinh(_bisect(is_past, *np.clip(np.arcsinh(ends), -WIDEST_ANGLE, WIDEST_ANGLE)))
     ray = np.column_stack([rho, np.ones_like(rho), growth(rho)])
     normal = np.column_stack([-np.ones_like(rho), rho - 1, growth(-rho)])
     s, z = (
@@ -186,11 +201,11 @@ def _split_power(v: Array, alpha: Array) -> tuple[Array, Array]:
     weights, height = np.column_stack([alpha, 1 - alpha]), np.abs(v[:, 2])
 
     def base(r: Array, sign: int = 1) -> Array:
-        lift = weights * (r * (height - r))[:, None]
+        lift = weights * (r * (height - r))[..., None]
         larger = (np.abs(v[:, :2]) + np.sqrt(v[:, :2] ** 2 + 4 * lift)) / 2
         return np.where(sign * v[:, :2] >= 0, larger, lift / larger)
 
-    r = _bisect(lambda r: np.prod(base(r) ** weights, axis=1) < r, 0 * height, height)
+    r = _bisect(lambda r: np.prod(base(r) ** weights, axis=-1) < r, 0 * height, height)
     # The base is the more accurate when r is near the height.
     s = np.column_stack([base(r), np.sign(v[:, 2]) * np.minimum(r, np.prod(base(r) ** weights, 1))])
     z = np.column_stack([base(r, -1), np.sign(v[:, 2]) * (r - height)])

@@ -38,7 +38,7 @@ FAR, NEAR = 0.1, 1e-3
 QUICK = 2
 # From this many overlapping groups some are too small for the polish, so smoothing comes first.
 MANY_GROUPS = 200
-# Near a tie x has fewer digits than the residuals, so the quickest attempt must be this much better.
+# Near a tie x has fewer digits than the residuals, so the first attempt must be this much better.
 TIE_MARGIN = 500
 
 

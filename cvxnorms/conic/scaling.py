@@ -21,16 +21,32 @@ from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE
 
 FACTOR, COFACTOR, PLAIN = range(3)
-FAINT = 1e-3
-VISIBLE = 1e-9
 # Whitening takes a dense QR factorisation, of at most this many columns and entries.
 MOST_WHITENED, MOST_WHITENED_ENTRIES = 500, 20_000_000
+# The ridge of whitening stops at directions that the data, within its rounding, does not determine.
+RIDGE = 1e-14
+# Whitening leaves a cheap constraint this large, if its price allows, so that a solver heeds it.
+HEEDED = 1e-3
+# And it leaves each cone this large, if its duals allow, so that the polish does not take it for 0.
+VISIBLE = 1e-9
+# An entry of a guess may be noise below the first share of its variable, or the second of all x.
+NOISE_IN_VARIABLE, NOISE_IN_GUESS = 1e-6, 1e-9
+# Duals below this share of the costs are a solver's noise, and do not set the objective's unit.
+LEAST_DUAL = 1e-8
+# A bound is scaled to at most this, so that a far one does not set a solver's stopping test.
+FARTHEST_BOUND = 100
+# The objective and slack bounds weigh little in the fit: they settle what the constraints leave
+# open. The ridge settles the rest.
+OBJECTIVE_WEIGHT, BOUND_WEIGHT, FIT_RIDGE = 0.1, 0.01, 1e-9
+# Ruiz's sweeps end once all is within this factor of 1. Solvers mend that much themselves.
+MOST_SWEEPS, EVEN = 8, 4
+# A table with a place for every key is quicker than a sort, up to this many places for each entry
+# and this many more.
+PLACES_PER_ENTRY, SPARE_PLACES = 4, 10_000
 
 
 def fit_to_data(program: Program) -> Scaled:
-    rows, columns = _even_out(program, *_fit_units(program))
-    size = _primal_size(program, rows)
-    return _weighted(program, rows / size, columns * size)
+    return _sized(program, *_even_out(program, *_fit_units(program)))
 
 
 def fit_to_matrices(program: Program) -> Scaled:
@@ -38,9 +54,9 @@ def fit_to_matrices(program: Program) -> Scaled:
 
     A small part of the problem is then as small in z as in x, and Newton's steps are as good there.
     """
-    rows, columns = _even_out(program, *_fit_units(program, vectors=FAINT))
-    size = _primal_size(program, rows)
-    return _weighted(program, rows / size, columns * size)
+    steepest = inf_norm_by_label(program.column_labels, program.P.diagonal())
+    columns = 1 / np.sqrt(np.where(steepest, steepest / (inf_norm(steepest) or 1), 1))
+    return _sized(program, *_even_out(program, np.ones(program.b.size), columns))
 
 
 def fit_to_coefficients(program: Program) -> Scaled:
@@ -63,7 +79,8 @@ def fit_to_entries(last: Scaled, guess: Point) -> Scaled:
     """Units in which each entry of x is near 1. They bring out what is tiny but not 0."""
     program, x = last.original, np.abs(guess.x) / last.columns
     typical = inf_norm_by_label(program.column_labels, x)
-    columns = last.columns * np.maximum(np.maximum(x, 1e-6 * typical), 1e-9 * (inf_norm(x) or 1))
+    least = np.maximum(NOISE_IN_VARIABLE * typical, NOISE_IN_GUESS * (inf_norm(x) or 1))
+    columns = last.columns * np.maximum(x, least)
     return _weighted(program, _rows_for(program, columns, last.rows), columns, guess)
 
 
@@ -101,7 +118,7 @@ def whiten(last: Scaled, guess: Point) -> Scaled:
     given = inf_norm_by_label(program.row_labels, guess.z) / last.rows / objective
     given = program.cones.largest(given)
     rows = np.maximum(
-        np.minimum(prices, given), np.minimum(1e-3 / sizes, given + (given == 0) / sizes)
+        np.minimum(prices, given), np.minimum(HEEDED / sizes, given + (given == 0) / sizes)
     )
     own = program.cones.largest(program.magnitudes[1] @ x + np.abs(program.b))
     own = np.where(own, own, np.inf)
@@ -142,11 +159,10 @@ def _orthonormalising(program: Program) -> sp.csr_array | None:
     if not 0 < block.shape[0] * dense.size <= MOST_WHITENED_ENTRIES and not (dense.size and P.nnz):
         return None
     values, vectors = np.linalg.eigh(P[dense][:, dense].toarray())
-    # The ridge stops at directions that the data, within its rounding, does not determine.
     stacked = [
         block.toarray(),
         np.sqrt(values.clip(0))[:, None] * vectors.T,
-        1e-14 * np.eye(dense.size),
+        RIDGE * np.eye(dense.size),
     ]
     inverse = solve_triangular(np.linalg.qr(np.vstack(stacked), mode="r"), np.eye(dense.size))
     i, j = np.triu_indices(dense.size)
@@ -158,14 +174,13 @@ def _orthonormalising(program: Program) -> sp.csr_array | None:
 def _weighted(program: Program, rows: Array, columns: Array, guess: Point | None = None) -> Scaled:
     """With an objective whose duals at `guess`, or else whose costs, are near 1."""
     dual_size = inf_norm(guess.z / rows) if guess else 0.0
-    # A far-off bound must not set the scale of the solver's stopping test.
-    rows = rows / np.where(_is_slack(program), np.maximum(rows * program.b / 100, 1), 1)
+    rows = rows / np.where(_is_slack(program), np.maximum(rows * program.b / FARTHEST_BOUND, 1), 1)
     P = program.P
     cost = max(
         inf_norm(program.q * columns),
         inf_norm(P.data * columns[entry_rows(P)] * columns[P.indices]),
     )
-    unit = max(dual_size, 1e-8 * (cost or 1)) if dual_size else cost or 1
+    unit = max(dual_size, LEAST_DUAL * (cost or 1)) if dual_size else cost or 1
     return Scaled(program, rows, columns, 1 / unit)
 
 
@@ -193,7 +208,7 @@ def _is_slack(program: Program) -> NDArray[np.bool_]:
 
 def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
     """The keys that hold a non-zero, and the logarithm of the largest magnitude under each."""
-    if keys.max(initial=0) > 4 * keys.size + 10_000:
+    if keys.max(initial=0) > PLACES_PER_ENTRY * keys.size + SPARE_PLACES:
         names, keys = np.unique(keys, return_inverse=True)
     else:
         names = np.arange(keys.max(initial=0) + 1)
@@ -201,7 +216,7 @@ def _logs(keys: Indices, values: Array) -> tuple[Indices, Array]:
     return names[largest > 0], np.log(largest[largest > 0])
 
 
-def _fit_units(program: Program, vectors: float = 1.0) -> tuple[Array, Array]:
+def _fit_units(program: Program) -> tuple[Array, Array]:
     """One multiplier for each label, that brings each block's largest entry near 1."""
     A, labels = program.A, program.column_labels
     roles, first = np.full(A.shape[0], PLAIN), program.cones.starts[program.cones.kinds == ROTATED]
@@ -222,13 +237,12 @@ def _fit_units(program: Program, vectors: float = 1.0) -> tuple[Array, Array]:
     linear, in_q = _logs(labels, program.q)
     quadratic, in_P = _logs(labels, program.P.diagonal())
     # Each line: the logarithms to cancel, their weight, three unknowns and their coefficients.
-    # The objective and slack bounds weigh little: they settle what the constraints leave open.
     equations = [
         (in_A, 1.0, (*unknowns(blocks // n_labels), blocks % n_labels), (0.5, 0.5, 1)),
-        (in_b, vectors, (*unknowns(firm), objective), (0.5, 0.5, 0)),
-        (in_bounds, 0.01 * vectors, (*unknowns(loose), objective), (0.5, 0.5, 0)),
-        (in_q, 0.1 * vectors, (linear, linear, objective), (0.5, 0.5, 1)),
-        (in_P, 0.1, (quadratic, quadratic, objective), (1, 1, 1)),
+        (in_b, 1.0, (*unknowns(firm), objective), (0.5, 0.5, 0)),
+        (in_bounds, BOUND_WEIGHT, (*unknowns(loose), objective), (0.5, 0.5, 0)),
+        (in_q, OBJECTIVE_WEIGHT, (linear, linear, objective), (0.5, 0.5, 1)),
+        (in_P, OBJECTIVE_WEIGHT, (quadratic, quadratic, objective), (1, 1, 1)),
     ]
     target = np.concatenate([-weight * logs for logs, weight, _, _ in equations])
     which = np.vstack(
@@ -240,7 +254,9 @@ def _fit_units(program: Program, vectors: float = 1.0) -> tuple[Array, Array]:
     own = np.arange(size)
     products = (coefficients[:, :, None] * coefficients[:, None, :]).ravel()
     where = np.append(np.repeat(which, 3), own), np.append(np.tile(which, 3), own)
-    normal = sp.csc_array((np.append(products, np.full(size, 1e-9)), where), shape=(size, size))
+    normal = sp.csc_array(
+        (np.append(products, np.full(size, FIT_RIDGE)), where), shape=(size, size)
+    )
     right = np.bincount(which.ravel(), (coefficients * target[:, None]).ravel(), size)
     logs = qdldl.Solver(normal).solve(right.astype(float))
     one, other = unknowns(classes)
@@ -256,18 +272,19 @@ def _even_out(program: Program, rows: Array, columns: Array) -> tuple[Array, Arr
     flat = curvature <= 0
     steepest = inf_norm_by_label(labels, curvature)
     columns = columns * np.sqrt(np.where(flat, 1, steepest / np.where(flat, 1, curvature)))
-    for _ in range(8):
+    for _ in range(MOST_SWEEPS):
         entries = magnitudes * rows[at] * columns[A.indices]
         across = program.cones.largest(inf_norms(at, entries, rows.size))
         down = inf_norms(A.indices, entries, columns.size)
         across, down = np.where(across, across, 1), np.where(flat * down, down, 1)
-        if max(inf_norm(np.log2(across)), inf_norm(np.log2(down))) < 2:
+        if max(inf_norm(np.log(across)), inf_norm(np.log(down))) < np.log(EVEN):
             break
         rows, columns = rows / np.sqrt(across), columns / np.sqrt(down)
     return rows, columns
 
 
-def _primal_size(program: Program, rows: Array) -> float:
-    """How large the solution should be in these units."""
+def _sized(program: Program, rows: Array, columns: Array) -> Scaled:
+    """With the common factor that should bring the solution near 1."""
     b, slack = program.b * rows, _is_slack(program)
-    return inf_norm(b[~slack]) or (float(b[slack].min()) if slack.any() else 1.0)
+    size = inf_norm(b[~slack]) or (float(b[slack].min()) if slack.any() else 1.0)
+    return _weighted(program, rows / size, columns * size)
