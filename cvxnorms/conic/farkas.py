@@ -15,7 +15,7 @@ from cvxnorms.conic.feasibility import dual_program, feasible_near
 from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import polish
 from cvxnorms.conic.projection import project, split
-from cvxnorms.conic.refinement import refine
+from cvxnorms.conic.refinement import best_of, refinements
 from cvxnorms.conic.scaling import as_given
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
@@ -128,4 +128,4 @@ def _minimiser(program: Program, budget: Budget) -> Point | None:
         return None
     newton = Newton(program)
     polished = polish(newton, point, budget)
-    return refine(as_given(program), newton, polished, budget, NOISE).point
+    return best_of(program, refinements(as_given(program), newton, polished, budget), NOISE).point

@@ -8,8 +8,9 @@ absolute value goes too, since a variable that is paid for and has one bound sit
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, with_data
+from cvxnorms.arrays import Array, Indices, entry_rows, with_data
 from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.cones import NONNEG, ZERO
 from cvxnorms.conic.ties import Ties
@@ -28,7 +29,6 @@ class Presolved:
         self._steps: list[tuple[Indices, Indices, Array]] = []
         self._x = np.zeros(full.q.size)
         self._free = np.ones(full.q.size, dtype=bool)
-        self._pattern = with_data(full.A, (full.A.data != 0).astype(float))
         self._b, counts = self._fix_variables()
 
         b, kinds = self._b, full.cones.row_kinds
@@ -46,7 +46,9 @@ class Presolved:
         if self._steps and bounds.size:
             self._ties = Ties(full.A, b, self._free, bounds)
             self._kept[self._ties.repeats] = False
-        self._substitute_epigraphs()
+        unfixed = np.flatnonzero(self._free)
+        A = full.A[:, unfixed] if self._steps else full.A
+        self._substitute_epigraphs(A, unfixed)
 
         rows, columns = np.flatnonzero(self._kept), np.flatnonzero(self._free)
         slope, paid = full.P @ self._x, self._prices @ self._tight_rows
@@ -54,7 +56,7 @@ class Presolved:
             full.P[columns][:, columns],
             _unless_rounding(Sums(full.q + slope - paid, np.abs(paid)))[columns],
             full.offset + self._x @ (slope / 2 + full.q) - self._prices @ b[self._tight],
-            full.A[:, columns][rows],
+            A[rows][:, np.flatnonzero(self._free[unfixed])],
             b[rows],
             full.cones.take(self._kept[full.cones.starts]),
             full.row_labels[rows],
@@ -85,7 +87,8 @@ class Presolved:
     def _fix_variables(self) -> tuple[Array, Array]:
         """Returns what is left of b, and the number of free variables in each row."""
         full = self._full
-        A, b, pattern = full.A, full.b, self._pattern
+        A, b = full.A, full.b
+        pattern = with_data(A, (A.data != 0).astype(float))
         equations = full.cones.row_kinds == ZERO
         numbers = np.arange(A.shape[1])
         while True:
@@ -102,13 +105,16 @@ class Presolved:
             if self._x.any():
                 b = _unless_rounding(constraint_rows(full, Point(self._x, b, b)))
 
-    def _substitute_epigraphs(self) -> None:
-        """A variable whose cost presses it against its only row makes that row an equation."""
-        full, kept = self._full, self._kept.astype(float)
-        linear = self._free & (full.P.diagonal() == 0)
-        columns = np.flatnonzero(linear & (full.q != 0) & (kept @ self._pattern == 1))
-        rows = ((kept * np.arange(kept.size)) @ self._pattern)[columns].astype(np.intp)
-        pivots = (kept @ full.A)[columns]
+    def _substitute_epigraphs(self, A: sp.csr_array, columns: Indices) -> None:
+        """A variable whose cost presses it against its only row makes that row an equation.
+
+        A holds these columns, which are the free ones.
+        """
+        full, rows = self._full, entry_rows(A)
+        live = self._kept[rows] & (A.data != 0)
+        alone = np.bincount(A.indices[live], minlength=columns.size) == 1
+        entries = np.flatnonzero(live & (alone & (full.P.diagonal()[columns] == 0))[A.indices])
+        rows, columns, pivots = rows[entries], columns[A.indices[entries]], A.data[entries]
         pressed = (full.cones.row_kinds[rows] == NONNEG) & (full.q[columns] / pivots > 0)
         self._tight, first = np.unique(rows[pressed], return_index=True)
         self._epigraphs, self._pivots = columns[pressed][first], pivots[pressed][first]

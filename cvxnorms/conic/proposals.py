@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import UNPIVOTED_NOISE, polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
-from cvxnorms.conic.refinement import refine
+from cvxnorms.conic.refinement import best_of, refinements
 from cvxnorms.conic.scaling import fit_to_data, fit_to_entries
 from cvxnorms.conic.smoothing import SumOfLengths
 from cvxnorms.conic.units import Scaled
@@ -31,6 +32,8 @@ from cvxnorms.program import Point, Program
 DIVERGED = 1e38
 # Points with a larger error than this are too poor to compare.
 COMPARABLE = 1e-4
+# But one whose error is this many times that of another poor point is worse.
+WILD = 1000
 # A point with a larger residual than the first is not polished, and one with a larger error than
 # the second is not zoomed in on.
 FAR, NEAR = 0.1, 1e-3
@@ -186,7 +189,7 @@ class Proposer:
             self.best[polished] = iterate
         if not self.guess or error < self.guess.error:
             self.guess = iterate
-        elif not polished and (self.guess.error > COMPARABLE or error < COMPARABLE):
+        elif not polished and (error < COMPARABLE or COMPARABLE < self.guess.error >= error / WILD):
             self.guess = iterate  # the latest had the best units, and no dual of it is 0
 
     def _estimate(self, scaled: Scaled, point: Point) -> Estimate:
@@ -204,10 +207,14 @@ class Proposer:
         return Candidate(OPTIMAL, point, guess, verdict, polished)
 
     def _refined(self, scaled: Scaled, newton: Newton, polished: Point) -> Candidate:
-        point, low, verdict = refine(scaled, newton, polished, self.budget, self.goal.tol)
-        # If the judge refuses the answer to the presolved program, no other attempt can help.
-        self.done = verdict.error <= self.goal.tol
-        point, verdict = self._judged(point, low, has_lower=verdict.lower > -math.inf)
+        points, tol = refinements(scaled, newton, polished, self.budget), self.goal.tol
+        point, verdict = self._judged(*(first := next(points)), has_lower=False)
+        self.done = verdict.error <= tol
+        if not self.done:
+            point, low, verdict = best_of(scaled.original, chain([first], points), tol)
+            # If the judge refuses the answer to the presolved program, no other attempt can help.
+            self.done = verdict.error <= tol
+            point, verdict = self._judged(point, low, has_lower=verdict.lower > -math.inf)
         guess = self._estimate(scaled, polished)
         # The estimate is of the point before refinement, so it may steer but not accept.
         error = min(guess.error, verdict.error) if self.goal.judged else verdict.error

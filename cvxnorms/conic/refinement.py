@@ -6,7 +6,7 @@ right, however small a row is beside the others.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
 from cvxnorms.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, size_of
 from cvxnorms.conic.units import Scaled
-from cvxnorms.program import Point
+from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
 
 # Each step gains several digits, or else the refinement stops sooner.
@@ -29,19 +29,23 @@ STEPS = 8
 LONGEST = 1e-3
 
 
+# A point of the unscaled program, and its further digits.
+Refined = tuple[Point, Point | None]
+
+
 class Judged(NamedTuple):
-    """A point of the unscaled program, its further digits, and what it proves."""
+    """A refined point, and what it proves."""
 
     point: Point
     low: Point | None
     verdict: Verdict
 
 
-def refine(scaled: Scaled, newton: Newton, start: Point, budget: Budget, tol: float) -> Judged:
-    """From a polished point of the scaled program: the first that is optimal, or else the best."""
+def best_of(program: Program, points: Iterable[Refined], tol: float) -> Judged:
+    """The first that is optimal, or else the best."""
     best = None
-    for point, low in _candidates(scaled, newton, start, budget):
-        found = Judged(point, low, judge(scaled.original, point, low))
+    for point, low in points:
+        found = Judged(point, low, judge(program, point, low))
         if found.verdict.error <= tol:
             return found
         if best is None or _rank(found.verdict) <= _rank(best.verdict):
@@ -54,9 +58,8 @@ def _rank(verdict: Verdict) -> tuple[float, int, float]:
     return verdict.error, math.isinf(verdict.lower) + math.isinf(verdict.upper), verdict.residual
 
 
-def _candidates(
-    scaled: Scaled, newton: Newton, start: Point, budget: Budget
-) -> Iterator[tuple[Point, Point | None]]:
+def refinements(scaled: Scaled, newton: Newton, start: Point, budget: Budget) -> Iterator[Refined]:
+    """Of a polished point of the scaled program. The first is mostly enough."""
     if newton.program.q.size and newton.affordable(budget):
         # The polish's last factors come first, since they are free.
         for damping in [None] * newton.factored + [UNPIVOTED] + [PIVOTED] * newton.pivotable:
@@ -69,9 +72,7 @@ def _candidates(
     yield _onto_cones(scaled, scaled.leave(start)), None
 
 
-def _corrected(
-    scaled: Scaled, newton: Newton, start: Point
-) -> Iterator[tuple[Point, Point | None]]:
+def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[Refined]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
     cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
@@ -95,7 +96,7 @@ def _corrected(
 
 def _without_noise(
     scaled: Scaled, point: Point, low: Point | None, primal: float, dual: float
-) -> tuple[Point, Point | None]:
+) -> Refined:
     """With exact zeros for the entries below these sizes in scaled units."""
     limits = primal * scaled.reach, primal / scaled.rows, dual * scaled.rows / scaled.weight
     kept = [np.abs(v) > limit for v, limit in zip(point, limits, strict=True)]
