@@ -108,12 +108,13 @@ def _without_noise(
 
 
 def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
-    """x, with each negligible entry that is alone in a row of a curved cone read from that row."""
+    """x, with each negligible entry read from a curved cone or a tight bound that holds it alone."""
     program, x = scaled.original, point.x.copy()
-    A = program.A
-    alone = (np.diff(A.indptr) == 1) & (program.b == 0) & (program.cones.row_kinds > NONNEG)
-    rows = np.flatnonzero(alone & (point.s != 0))
-    columns, values = A.indices[A.indptr[rows]], point.s[rows] / A.data[A.indptr[rows]]
+    A, b, kinds = program.A, program.b, program.cones.row_kinds
+    curved, tight = (kinds > NONNEG) & (b == 0), (kinds == NONNEG) & (point.z > 0)
+    telling = np.where(point.s != 0, curved, tight & (b != 0))
+    rows = np.flatnonzero((np.diff(A.indptr) == 1) & telling)
+    columns, values = A.indices[A.indptr[rows]], (point.s - b)[rows] / A.data[A.indptr[rows]]
     small = np.abs(values - x[columns]) <= 2 * limit * scaled.reach[columns]
     small &= np.abs(values - x[columns]) > ROUNDING / 2 * np.abs(values)
     x[columns[small]] = values[small]
