@@ -206,3 +206,11 @@ def test_a_forked_child_solves_without_its_parents_threads(runs):
         finally:
             os._exit(int(not passed))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_bounds_many_decades_apart_are_each_met_exactly():
+    x, slopes = cp.Variable(5), np.array([200, 5000, -4000, 0.09, 0])
+    low, high = np.array([1e-11, 0, -1e-16, 1e-9, 2]), np.array([1e6, 1e20, 1e12, 1, 3])
+    objective = cp.Minimize(cp.square(x[0]) - slopes @ x)
+    assert cn.solve(cp.Problem(objective, [low <= x, x <= high])).status == cp.OPTIMAL
+    assert x.value == pytest.approx([100, 1e20, -1e-16, 1, 2], rel=1e-14, abs=0)

@@ -59,7 +59,8 @@ def attempts(program: Program, solver: str | None) -> list[Attempt]:
     whitened, _, by_entries, _ = refits = [Attempt(run_clarabel, TIGHT, refit=way) for way in ways]
     rescaled = [
         Attempt(run_clarabel, TIGHT, scaling.fit_to_matrices, zooms=PARTS),
-        *refits,
+        whitened._replace(zooms=PARTS),
+        *refits[1:],
         Attempt(run_clarabel, TIGHT, scaling.fit_to_coefficients),
         whitened,
         by_entries,

@@ -68,7 +68,8 @@ def polish(newton: Newton, start: Point, budget: Budget, damping: float = DAMPIN
     if newton.pivotable and not best.converged:
         best = _descend(newton, best.point, budget, CAREFUL._replace(damping=damping))
     in_valley = ROUNDING < best.error < VALLEY and _has_entry_below(best.point, SMALL_ENTRY)
-    if in_valley and newton.pivotable:
+    # Dear steps are not spent on a point that the refinement can finish.
+    if in_valley and (newton.small or (newton.pivotable and best.error > UNPIVOTED_NOISE)):
         for schedule in LONG_STEPS:
             best = _descend(newton, best.point, budget, schedule)
             if best.error <= NOISE:

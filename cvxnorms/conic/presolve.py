@@ -29,6 +29,7 @@ class Presolved:
         self._steps: list[tuple[Indices, Indices, Array]] = []
         self._x = np.zeros(full.q.size)
         self._free = np.ones(full.q.size, dtype=bool)
+        self._fix_separable()
         self._b, counts = self._fix_variables()
 
         b, kinds = self._b, full.cones.row_kinds
@@ -84,6 +85,30 @@ class Presolved:
         x[self._free], s[self._kept], z[self._kept] = point
         return Point(x, s, z)
 
+    def _fix_separable(self) -> None:
+        """A variable that has bounds, and meets no other, is at its minimiser clipped to them."""
+        P, q, A, b = self._full.P, self._full.q, self._full.A, self._full.b
+        rows = np.flatnonzero((self._full.cones.row_kinds == NONNEG) & (np.diff(A.indptr) == 1))
+        rows = rows[A.data[A.indptr[rows]] != 0]
+        if not rows.size:
+            return
+        columns, pivots, curvature = A.indices[A.indptr[rows]], A.data[A.indptr[rows]], P.diagonal()
+        alone = np.bincount(A.indices, minlength=q.size) == np.bincount(columns, minlength=q.size)
+        alone &= np.bincount(P.indices[P.data != 0], minlength=q.size) <= 1
+        low, high = np.full(q.size, -np.inf), np.full(q.size, np.inf)
+        with np.errstate(all="ignore"):
+            bounds, best = -b[rows] / pivots, np.where(q, -q / curvature, 0)
+        np.maximum.at(low, columns[pivots > 0], bounds[pivots > 0])
+        np.minimum.at(high, columns[pivots < 0], bounds[pivots < 0])
+        x = np.clip(best, low, high)
+        alone &= (low <= high) & np.isfinite(x)
+        if alone.any():
+            self._x[alone], self._free[alone] = x[alone] + 0.0, False
+            pressed = np.where(pivots > 0, bounds > best[columns], bounds < best[columns])
+            tight = np.flatnonzero(alone[columns] & pressed & (bounds == x[columns]))
+            tight = tight[np.unique(columns[tight], return_index=True)[1]]
+            self._steps.append((rows[tight], columns[tight], pivots[tight]))
+
     def _fix_variables(self) -> tuple[Array, Array]:
         """Returns what is left of b, and the number of free variables in each row."""
         full = self._full
@@ -92,6 +117,8 @@ class Presolved:
         equations = full.cones.row_kinds == ZERO
         numbers = np.arange(A.shape[1])
         while True:
+            if self._x.any():
+                b = _unless_rounding(constraint_rows(full, Point(self._x, b, b)))
             counts = pattern @ self._free.astype(float)
             rows = np.flatnonzero(equations & (counts == 1))
             if not rows.size or len(self._steps) == MOST_PASSES:
@@ -102,8 +129,6 @@ class Presolved:
             pivots = (A @ self._free.astype(float))[rows]
             self._steps.append((rows, columns, pivots))
             self._x[columns], self._free[columns] = -b[rows] / pivots + 0.0, False
-            if self._x.any():
-                b = _unless_rounding(constraint_rows(full, Point(self._x, b, b)))
 
     def _substitute_epigraphs(self, A: sp.csr_array, columns: Indices) -> None:
         """A variable whose cost presses it against its only row makes that row an equation.
@@ -127,7 +152,7 @@ class Presolved:
             costs = _reduced_costs(program, point, columns, exact)
             if self._ties and self._ties.shrink(costs, point.z):
                 costs = _reduced_costs(program, point, columns, exact)
-            point.z[rows] = costs[columns] / pivots
+            point.z[rows] += costs[columns] / pivots
         return point
 
 
