@@ -108,7 +108,7 @@ def _without_noise(
 
 
 def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
-    """x, with each negligible entry read from a curved cone or a tight bound that holds it alone."""
+    """x, with each negligible entry read from its own row of a curved cone or a tight bound."""
     program, x = scaled.original, point.x.copy()
     A, b, kinds = program.A, program.b, program.cones.row_kinds
     curved, tight = (kinds > NONNEG) & (b == 0), (kinds == NONNEG) & (point.z > 0)

@@ -85,7 +85,7 @@ class SumOfLengths:
         """From an interior point: one whose groups below rounding are 0, then one with them all."""
         x, y = start.x - self.origin, -start.z[self.tails] / self.costs[self.group]
         lengths = self._lengths(self.weights * x[self.entries])
-        mu = max(start.s @ start.z / lengths.size, NOISE * inf_norm(lengths))
+        mu = max(float(start.s @ start.z) / lengths.size, NOISE * inf_norm(lengths))
         omega, system = lengths + mu, QuasiDefinite()
         now, size = _Iterate(x, start.z[self.equations], y, omega, mu / omega), inf_norm(omega)
         factor, rounded = FASTEST, False
@@ -98,7 +98,7 @@ class SumOfLengths:
             except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
                 return
             alive, lost = now.w <= LOST, now.omega <= LOST * size
-            excess, turns = self._lengths(now.y).max() - 1, self._lengths(now.y - last.y) * alive
+            excess, turns = inf_norm(self._lengths(now.y)) - 1, self._lengths(now.y - last.y) * alive
             factor = min(max(excess, FASTEST), 1)
             if not rounded and np.all(alive | lost):
                 rounded = excess <= NOISE and inf_norm(turns * now.omega) <= SHORT_STEP * size
