@@ -19,7 +19,8 @@ SECTIONS = {
     "import": "importing",
     "wide": "wide",
 }
-PACKAGES = "cvxnorms cvxpy clarabel scs numpy scipy celer skglm scikit-learn spams-bin modopt pyproximal copt"
+PACKAGES = "cvxnorms cvxpy clarabel scs numpy scipy "
+PACKAGES += "celer skglm scikit-learn spams-bin modopt pyproximal copt"
 THREAD_POOLS = "OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"
 
 LEGEND = """\

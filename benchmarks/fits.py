@@ -111,16 +111,19 @@ def _dense(run: Run) -> Iterator[Row]:
 
 def _one(fit: Fit, share: float) -> Comparison:
     lam = share * fit.largest
+
+    def judged(found):
+        return fit.judged(lam, *found)
+
     ours = measure(Side("ours", lambda: certified(fit.problem(lam))), 60)
     sides = [
         Side(
             name,
             lambda run: run(),
             partial(_tuned, partial(_group_lasso, name, fit, lam), judged),
-            lambda found: judged(found),
+            judged,
         )
         for name in ["celer"] * (not fit.logistic) + ["skglm"]
-        for judged in [lambda found: fit.judged(lam, *found)]
     ]
     return Comparison(ours, [measure(side, 60) for side in sides], 2 * GAP)
 

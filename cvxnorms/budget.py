@@ -1,5 +1,6 @@
 """How long one call may work."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -18,7 +19,8 @@ class Budget:
     """The clock of one call.
 
     Open-ended work, such as a branch and bound, stops once the budget is `exhausted`, which
-    happens by default too. A conic solve is cut short only by the user's own `time_limit`.
+    happens by default too. Other work is cut short only by the user's own `time_limit`, unless the
+    budget is `capped`.
     """
 
     def __init__(
@@ -46,8 +48,14 @@ class Budget:
 
     @property
     def overtime(self) -> bool:
-        """Whether the user's limit has passed."""
+        """Whether the limit on all work has passed."""
         return self.elapsed > self._limit
+
+    def capped(self) -> "Budget":
+        """The same clock, with the limit of open-ended work on all work."""
+        capped = copy.copy(self)
+        capped._limit = self._search_limit
+        return capped
 
     def grace_period(self) -> "Budget":
         """The time for bounds, once the limit has passed."""
@@ -58,3 +66,7 @@ class Budget:
         if self._heartbeat:
             self._heartbeat()
         return self.search_remaining == 0
+
+    def is_late(self) -> bool:
+        """Whether all work must stop. It too keeps the progress line moving."""
+        return self.exhausted() and self.overtime

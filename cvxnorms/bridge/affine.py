@@ -1,4 +1,4 @@
-"""Read CVXPY's affine expressions as linear maps, without compiling them. Entries are in row order."""
+"""CVXPY's affine expressions as linear maps, without compiling them. Entries are in row order."""
 
 from typing import Any
 
@@ -125,7 +125,8 @@ def _sources(node: Any) -> Indices:
 
 
 def _rearranged(node: Any) -> list[tuple[Any, Chain]]:
-    sources, first, found = _sources(node), 0, []
+    sources, first = _sources(node), 0
+    found: list[tuple[Any, Chain]] = []
     for argument in node.args:
         places = np.flatnonzero((sources >= first) & (sources < first + argument.size))
         found.append(

@@ -104,7 +104,7 @@ class ClippedSquares(Squares):
         return 2 * np.clip(eta, self.low, self.high)
 
     def second_derivative(self, eta: Array) -> Array:
-        return 2.0 * ((self.low < eta) & (eta < self.high))
+        return np.where((self.low < eta) & (eta < self.high), 2.0, 0.0)
 
 
 class Logistic(Loss):

@@ -108,7 +108,7 @@ class Blocks(ABC):
         return replace(found, remainder=pieces[free].sum(axis=0).reshape(x.shape))
 
     def pieces(self, chosen: Chosen) -> Pieces | None:
-        """The pieces on some blocks, if their prox is a closed form. The proximal route needs it."""
+        """The pieces on some blocks, for the proximal route, if their prox is a closed form."""
         return None
 
     @property

@@ -28,6 +28,8 @@ POLISHED_MARGIN = 1e-10
 # After this many seconds every round is polished and judged, so that its bounds can be shown.
 QUIET_SECONDS = 1.0
 MOST_WIDENINGS = 30
+# A restricted solve's share of the tolerance. Pricing takes some, and an estimate errs both ways.
+JUDGED_SHARE, ESTIMATED_SHARE = 2 / 3, 0.4
 
 Report = Callable[[Round], None]
 
@@ -66,8 +68,9 @@ class Loop:
     def __init__(
         self, problem: RestrictedProblem, budget: Budget, goal: Goal, report: Report | None = None
     ) -> None:
-        self.problem, self.budget, self.goal, self.report = problem, budget, goal, report
+        self.problem, self.goal, self.report = problem, goal, report
         self.sets: list[WorkingSet] = problem.working_sets
+        self.budget = budget.capped() if any(s.open_ended for s in self.sets) else budget
         self.outcome = Outcome()
         self.last_value, self.widenings = math.inf, 0
         self.insisting = False
@@ -78,7 +81,7 @@ class Loop:
             if self._is_close_enough():
                 self.outcome.status = OPTIMAL
                 return self.outcome
-            if candidate and self._has_any(entering) and not self._is_out_of_time():
+            if candidate and self._has_any(entering) and not self._must_stop():
                 self._grow(candidate, at, entering)
             else:
                 self._stop(candidate, at)
@@ -99,8 +102,9 @@ class Loop:
 
         While the objective still falls, blocks enter at the solver's own point, with no polish.
         """
-        # Pricing takes a little of the tolerance, and an estimate's bounds lie on both sides.
-        goal = self.goal._replace(tol=self.goal.tol / (1.5 if self.goal.judged else 2.5))
+        goal = self.goal._replace(
+            tol=self.goal.tol * (JUDGED_SHARE if self.goal.judged else ESTIMATED_SHARE)
+        )
         goal = goal._replace(patient=self._is_patient())
         watched = goal.judged and (self.budget.limited or self.budget.elapsed > QUIET_SECONDS)
         last, falling = None, False
@@ -113,7 +117,7 @@ class Loop:
             bounded = candidate.verdict.upper < math.inf
             early = (falling and not watched) or (bounded and not candidate.polished)
             early |= candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
-            if early and candidate.estimate.error <= PRICEABLE and not self._is_out_of_time():
+            if early and candidate.estimate.error <= PRICEABLE and not self._must_stop():
                 falling = False
                 yield candidate, False
         if last:
@@ -179,7 +183,7 @@ class Loop:
         """
         poor = candidate is not None and candidate.estimate.error > UNPOLISHED_MARGIN
         stuck = self.outcome.status == FAILED or (self.outcome.status == INACCURATE and poor)
-        if not stuck or self._is_out_of_time() or self.widenings == MOST_WIDENINGS:
+        if not stuck or self._must_stop() or self.widenings == MOST_WIDENINGS:
             return False
         at = self.problem.primal_duals(candidate) if candidate else [None] * len(self.sets)
         grown = [s.widen(values, self.budget) for s, values in zip(self.sets, at, strict=True)]
@@ -190,7 +194,7 @@ class Loop:
     def _insist(self) -> bool:
         """Whether to solve the same restricted problem again, this time in every way."""
         unsettled = self.outcome.status in (FAILED, INACCURATE)
-        again = unsettled and not self._is_patient() and not self._is_out_of_time()
+        again = unsettled and not self._is_patient() and not self._must_stop()
         self.insisting = True
         return again
 
@@ -203,10 +207,7 @@ class Loop:
         judged, error = self.goal.judged, candidate.estimate.error
         if candidate.status != OPTIMAL or not (judged or error <= self._usable_error()):
             return
-        if (
-            all(s.chosen is not None and not s.polar and not len(s.chosen) for s in self.sets)
-            and self.sets
-        ):
+        if self.sets and all(working_set.empty for working_set in self.sets):
             self.outcome.at_zero = candidate.estimate.value
         violations = [0.0 if s.polar else s.violation for s in self.sets]
         verdict = candidate.verdict if judged else candidate.estimate.as_verdict()
@@ -263,10 +264,9 @@ class Loop:
     def _is_close_enough(self) -> bool:
         return self.goal.aim is Aim.ESTIMATE and self.outcome.gap <= self.goal.tol
 
-    def _is_out_of_time(self) -> bool:
-        open_ended = any(working_set.open_ended for working_set in self.sets)
-        crowded = any(working_set.crowded for working_set in self.sets)
-        return (self.budget.exhausted() and open_ended) or self.budget.overtime or crowded
+    def _must_stop(self) -> bool:
+        """Whether the time has run out, or the room for more blocks."""
+        return self.budget.is_late() or any(working_set.crowded for working_set in self.sets)
 
     @staticmethod
     def _has_any(entering: list[Chosen | None]) -> bool:

@@ -40,7 +40,7 @@ class Outcome:
 
     @property
     def gap_of_gain(self) -> float | None:
-        """The gap, over the most that the blocks could gain. A gap relative to the value flatters."""
+        """The gap, over the most that the blocks could gain. One over the value flatters."""
         gain = self.at_zero - self.lower
         return max(self.upper - self.lower, 0) / gain if 0 < gain < math.inf else None
 

@@ -1,4 +1,4 @@
-"""The two routes to an answer: the proximal one where it applies, and the conic one for the rest."""
+"""The two routes to an answer: the proximal one where it applies, and else the conic one."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from cvxnorms.bridge.affine import Unrecognised
 from cvxnorms.bridge.compiling import Compiled, Master
 from cvxnorms.bridge.recognition import NormModel, Recognised
 from cvxnorms.budget import Budget
-from cvxnorms.conic.candidate import OPTIMAL, Goal
+from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Goal
 from cvxnorms.errors import AccuracyError
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.curved import minimise_curved
@@ -92,14 +92,10 @@ def _better(proximal: Solved, conic: Solved) -> Solved:
     """The conic route's answer unless that is unproved and worse, with the bounds of both."""
     first, second = proximal.outcome, conic.outcome
     second.history, second.at_zero = first.history + second.history, first.at_zero
-    if second.candidate and second.candidate.status != OPTIMAL or second.status == OPTIMAL:
+    if second.status in (OPTIMAL, INFEASIBLE, UNBOUNDED):
         return conic
-    usable = second.candidate is not None and second.candidate.usable
-    best = (
-        conic
-        if usable and second.candidate and second.candidate.verdict.value <= first.upper
-        else proximal
-    )
+    point = second.candidate
+    best = conic if point and point.usable and point.verdict.value <= first.upper else proximal
     best.outcome.history = second.history
     best.outcome.raise_lower(max(first.lower, second.lower))
     if second.status == USER_LIMIT:

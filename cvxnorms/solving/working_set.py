@@ -75,6 +75,11 @@ class WorkingSet:
         return self._form
 
     @property
+    def empty(self) -> bool:
+        """Whether the restricted norm is finite at 0 alone."""
+        return self.chosen is not None and not self.polar and not len(self.chosen)
+
+    @property
     def complete(self) -> bool:
         return self.blocks is None or len(np.asarray(self.chosen)) == self.blocks.count
 

@@ -11,9 +11,9 @@ from cvxpy.transforms import indicator
 
 from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import NormAtom, atoms_in
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.internals import AffAtom, QuadForm
 from cvxnorms.budget import Budget
-from cvxnorms.norms.base import Norm
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import nearest_in_domain
@@ -43,7 +43,7 @@ class ConvexityBound:
     def record(self, x: Array, upper: float) -> None:
         self._last = x, upper
 
-    def at(self, norm: Norm, x: Array, time_limit: float | None) -> float:
+    def at(self, norm: Gauge, x: Array, time_limit: float | None) -> float:
         """A bound at x, which is infinite unless x is such a step."""
         if self._last is None or isinstance(norm, GroupNorm):  # whose value is the cheaper
             return math.inf
@@ -127,7 +127,7 @@ class Evaluator:
         return bounds, away
 
 
-def bounds_near(norm: Norm, x: Array, time_limit: float | None) -> tuple[Bounds, Interval]:
+def bounds_near(norm: Gauge, x: Array, time_limit: float | None) -> tuple[Bounds, Interval]:
     """Bounds on the norm at the point of its domain nearest to x, and how far away that is."""
     if not inner(x, x) < math.inf:
         return Bounds(math.inf, math.inf), (0.0, 0.0)

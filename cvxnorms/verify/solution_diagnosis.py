@@ -12,7 +12,7 @@ from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.trees import nodes, rewritten
 from cvxnorms.errors import AccuracyError
 from cvxnorms.groups import Groups
-from cvxnorms.norms.base import Norm
+from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
 from cvxnorms.verify.expressions import Point, dense, inf_norm, is_smooth, number, total
@@ -50,7 +50,7 @@ class Penalised(NamedTuple):
     `lam` is None if the norm is bounded instead. `designs` are matrices that multiply x.
     """
 
-    norm: Norm
+    norm: Gauge
     x: Array
     residual: Array
     lam: float | None
@@ -210,7 +210,7 @@ def _blocks(reference: Reference | PlantedReference, point: Point) -> Iterator[P
             yield Free(name, x[free], best[free], residual[free])
 
 
-def _as_norm(term: cp.Expression, variable: cp.Variable) -> tuple[Norm, Any, float] | None:
+def _as_norm(term: cp.Expression, variable: cp.Variable) -> tuple[Gauge, Any, float] | None:
     """(f, index, c), if the term is c·f(the entries of the variable at these flat indices)."""
     atoms = [node for node in nodes(term) if isinstance(node, NormAtom | cp.norm1)]
     if len(atoms) != 1 or atoms[0].size > 1 or len(term.variables()) > 1:

@@ -1,9 +1,9 @@
 """The proximal loop: FISTA (Beck & Teboulle 2009) with restarts (O'Donoghue & Candès 2015)."""
 
 import math
-from collections.abc import Callable
 
 from cvxnorms.arrays import Array, inf_norm
+from cvxnorms.budget import Budget
 from cvxnorms.solving.pieces import VectorPieces
 from cvxnorms.solving.proximal.newton_cg import newton_step
 from cvxnorms.solving.proximal.regularisers import OnPieces, Regulariser
@@ -21,14 +21,14 @@ LEAST_OF_RESIDUAL, LEAST_OF_POINT = 1e-3, 1e-6
 
 
 class Descent:
-    """`w` is always the result of a prox. `error` is its gradient mapping, relative to the gradient."""
+    """`w` is always the result of a prox. `error` is its gradient mapping, over the gradient."""
 
     def __init__(self, smooth: Smooth, regulariser: Regulariser, w: Array, step: float) -> None:
         self.smooth, self.regulariser, self.step = smooth, regulariser, step
         self.error, self.products = math.inf, 0
         self._start_from(w)
 
-    def run(self, tol: float, most_products: int, is_late: Callable[[], bool]) -> bool:
+    def run(self, tol: float, most_products: int, budget: Budget) -> bool:
         """Go on until `error` is within `tol`. False if that crawls, overflows or is late."""
         regulariser = self.regulariser
         newton = isinstance(regulariser, OnPieces) and isinstance(regulariser.pieces, VectorPieces)
@@ -40,12 +40,16 @@ class Descent:
                 return True
             if self.error < record / 2:
                 record, when = self.error, self.products
-            elif (
-                products
-            ):  # Newton's step was of little use, so as much work goes to the other kind
+            elif products:
+                # Newton's step was of little use, so as much work goes to gradient steps.
                 self._gradient_steps(products, tol)
             stalled = self.products - when > (max(PATIENCE, when) if record > 10 * NOISE else 20)
-            if stalled or self.products > most_products or math.isnan(self.error) or is_late():
+            if (
+                stalled
+                or self.products > most_products
+                or math.isnan(self.error)
+                or budget.is_late()
+            ):
                 return False
             if newton and isinstance(regulariser, OnPieces):
                 w, products = newton_step(
@@ -87,7 +91,7 @@ class Descent:
                     self.error = math.nan
                     return
             self.error = inf_norm(move) / self.step / (max(largest, least) or 1)
-            self._extrapolate(w, eta, restart=move @ (w - self.w) < 0)
+            self._extrapolate(w, eta, restart=float(move @ (w - self.w)) < 0)
             if self.error <= tol:
                 return
             self.step *= GROWTH if self.step * bend < CAUTION * square else 1

@@ -81,10 +81,9 @@ def _conjugate_gradients(
 ) -> tuple[Array, int]:
     x, residual, direction = np.zeros_like(b), b, precondition(b)
     first = size = b @ direction
-    for count in range(MOST_CG_STEPS):
-        if not size > accuracy**2 * first:
-            break
-        image = times(direction)
+    count = 0
+    while count < MOST_CG_STEPS and size > accuracy**2 * first:
+        image, count = times(direction), count + 1
         if not (curvature := direction @ image) > 0:
             break
         x, residual = x + size / curvature * direction, residual - size / curvature * image

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.arrays import Array, inf_norm, inf_norm_by_label
+from cvxnorms.arrays import Array, Indices, inf_norm, inf_norm_by_label
 from cvxnorms.bridge.recognition import NormModel
 from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Evaluated, evaluate, lower_bound, relative_residual
@@ -82,18 +82,13 @@ class ProximalProblem:
         descent = self._descent(budget)
         entries = descent.smooth.size * self.basis.metric.size
         most = min(LEAST_PRODUCTS + int(PRODUCTS_PER_ENTRY * entries), MOST_PRODUCTS)
-        open_ended = any(working_set.open_ended for working_set in self.working_sets)
-
-        def is_late() -> bool:
-            return (budget.exhausted() and open_ended) or budget.overtime
-
         growing = not all(working_set.complete for working_set in self.working_sets)
         tolerances = [tol for tol in LOOSE if growing and tol > goal.tol]
         tol = FIRST_JUDGED * min(goal.tol, LOOSE[-1])
         while True:
             loose = bool(tolerances)
             with np.errstate(all="ignore"):
-                converged = descent.run(tolerances.pop(0) if loose else tol, most, is_late)
+                converged = descent.run(tolerances.pop(0) if loose else tol, most, budget)
             if math.isnan(descent.error):
                 return
             yield (candidate := self._judged(descent, final=not (loose and converged)))
@@ -154,24 +149,18 @@ class ProximalProblem:
         x, u = z[: problem.size], np.zeros(problem.size)
         u[self.penalised] = -at.gradient[self.penalised]
         level = problem.penalty.linear or 2 * problem.penalty.quadratic * norm
+        implied = max(float(u @ x) / norm, 0.0) if norm else 0.0
         if problem.penalty.radius < math.inf:
-            level = (
-                regulariser.level
-                if isinstance(regulariser, OnPieces)
-                else max(u @ x / (norm or 1), 0)
-            )
-        guess = max(level, u @ x / norm if norm else 0) or inf_norm(u)
+            level = regulariser.level if isinstance(regulariser, OnPieces) else implied
+        guess = max(level, implied) or inf_norm(u)
         self._dual_norm = regulariser.dual_norm(smooth.total.adjoint(u[smooth.support]), guess)
         lower = lower_bound(problem, at, self._dual_norm)
         residual = self._residual(descent, at, free_gradient) if final else math.inf
 
         pieces, chosen, latent, costs = smooth.scales * v, None, np.zeros(0), None
         if isinstance(regulariser, OnPieces):
-            chosen, latent, costs = (
-                self.working_sets[0].chosen,
-                regulariser.pieces.latent(pieces),
-                regulariser.costs(v),
-            )
+            chosen, costs = self.working_sets[0].chosen, regulariser.costs(v)
+            latent = regulariser.pieces.latent(pieces)
         self.at = PrimalDual(
             x.reshape(self.shape), norm, u.reshape(self.shape), level, latent, chosen, costs
         )
@@ -186,12 +175,8 @@ class ProximalProblem:
 
     def _residual(self, descent: Descent, at: Evaluated, free_gradient: Array) -> float:
         """How far one more proximal step moves each entry, against the terms of its gradient."""
-        smooth, problem, step, v = (
-            descent.smooth,
-            self.problem,
-            descent.step,
-            descent.w[: descent.smooth.size],
-        )
+        smooth, problem, step = descent.smooth, self.problem, descent.step
+        v = descent.w[: smooth.size]
         noise = smooth.loss.curvature(descent.eta) * (np.abs(descent.eta) + np.abs(smooth.offset))
         sizes = np.abs(at.theta) + ROUNDING_AS_TERM * (noise + np.abs(smooth.loss.slopes))
         gradient = smooth.scales * smooth.total.adjoint(at.gradient[smooth.support])
@@ -209,7 +194,7 @@ class ProximalProblem:
         )
 
 
-def _carried(start: Start | None, chosen: Chosen | None, sizes: Array) -> Array:
+def _carried(start: Start | None, chosen: Chosen | None, sizes: Indices) -> Array:
     """The start's pieces on these blocks, and zeros on the others."""
     known = {}
     if start and (start.chosen is None) == (chosen is None):
