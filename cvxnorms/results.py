@@ -9,10 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.arrays import Array, Shape
+from cvxnorms.tables import html_table, import_pandas
 from cvxnorms.tolerances import NEGLIGIBLE
 
 # Atoms whose products with the probes agree to this many digits are one atom.
 DIGITS = 10
+# A printed decomposition shows this many terms, and this many names of a support.
+SHOWN_TERMS, SHOWN_NAMES = 10, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,8 @@ class Decomposition:
         The group, or the position in the atom set, of each atom.
     left, right : array or None
         For factored atoms, ``atoms[i]`` is ``np.outer(left[:, i], right[:, i])``.
+    features : tuple or None
+        The names of the features that `supports` index, if the groups know them.
     """
 
     weights: Array
@@ -95,6 +100,7 @@ class Decomposition:
     names: tuple[Hashable, ...] | None = None
     left: Array | None = None
     right: Array | None = None
+    features: tuple[Hashable, ...] | None = None
 
     @classmethod
     def of(
@@ -149,15 +155,50 @@ class Decomposition:
     def scaled(self, factor: float) -> "Decomposition":
         return replace(self, weights=self.weights * factor, remainder=self.remainder * factor)
 
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each term, by its name: its `weight` and its `features`.
+
+        A factored atom has `rows` and `columns` in place of `features`.
+        """
+        pandas = import_pandas()
+        table: dict[str, Any] = {"weight": self.weights}
+        if self.left is not None or any(isinstance(s, tuple) for s in self.supports):
+            table["rows"] = [rows.tolist() for rows, _ in self.supports]
+            table["columns"] = [columns.tolist() for _, columns in self.supports]
+        else:
+            table["features"] = [self._named(support) for support in self.supports]
+        names = range(len(self)) if self.names is None else self.names
+        return pandas.DataFrame(table, pandas.Index(names, name="term", tupleize_cols=False))
+
     def __repr__(self) -> str:
-        terms = "1 term" if len(self) == 1 else f"{len(self)} terms"
-        lines = [f"Decomposition: {terms} of total weight {self.weights.sum():.6g}"]
-        for i, support in enumerate(self.supports[:10]):
-            parts = support if isinstance(support, tuple) else [support]
-            where = " x ".join(np.array2string(p, threshold=12, max_line_width=999) for p in parts)
+        lines = [self._title()]
+        for i, support in enumerate(self.supports[:SHOWN_TERMS]):
             name = "" if self.names is None else f"{self.names[i]!r} "
-            lines.append(f"  {self.weights[i]:<11.6g} {name}on {where}")
-        return "\n".join(lines + ["  ..."] * (len(self) > 10))
+            lines.append(f"  {self.weights[i]:<11.6g} {name}on {self._written(support)}")
+        return "\n".join(lines + ["  ..."] * (len(self) > SHOWN_TERMS))
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (self.names[i] if self.names else i, f"{self.weights[i]:.6g}", self._written(support))
+            for i, support in enumerate(self.supports[:SHOWN_TERMS])
+        ]
+        rows += [("...", "", "")] * (len(self) > SHOWN_TERMS)
+        return html_table(self._title(), ("term", "weight", "support"), rows)
+
+    def _title(self) -> str:
+        terms = "1 term" if len(self) == 1 else f"{len(self)} terms"
+        return f"Decomposition: {terms} of total weight {self.weights.sum():.6g}"
+
+    def _named(self, support: Any) -> list[Hashable]:
+        return [self.features[i] for i in support] if self.features else support.tolist()
+
+    def _written(self, support: Any) -> str:
+        if isinstance(support, tuple):
+            return " x ".join(map(self._written, support))
+        if not self.features:
+            return np.array2string(support, threshold=SHOWN_NAMES, max_line_width=999)
+        more = [f"... {len(support) - SHOWN_NAMES} more"] * (len(support) > SHOWN_NAMES)
+        return f"[{', '.join(map(str, [*self._named(support[:SHOWN_NAMES]), *more]))}]"
 
 
 def _falling(weights: Array) -> Any:

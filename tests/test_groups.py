@@ -1,6 +1,8 @@
 """Groups: every accepted form gives the clean result, and every ambiguous one is refused."""
 
 import copy
+import gzip
+import itertools
 import pickle
 
 import numpy as np
@@ -216,6 +218,8 @@ def read(tmp_path, text):
         GMT.replace("\tB", "\tB\tB"),
         GMT.replace("é", "e\u0301"),
         GMT.replace("TGF-β, early", '"TGF-β, early"').replace("na", '"a ""b""\tA\nc"'),
+        GMT.replace("\tB", "\tB,1.0").replace("\tQ", "\tQ,-2e-3").replace("7", '"7,1"'),
+        GMT + GMT,
         GMT.replace("na", "5' and 3\" ends"),
     ],
 )
@@ -232,7 +236,7 @@ def test_gmt_as_it_comes(tmp_path, text):
         ("", "empty file"),
         (GMT.replace("\t", ","), "Line 1 .*tabs"),
         (GMT + "\tna\tA", "Line 4 .*a name"),
-        (GMT + "late\tna\tA", "Line 4 .*repeats the set name 'late'"),
+        ("one\tA,1.0\tB,1.0\n", "description"),
         (GMT.replace("lost", '"lost'), "Line 2 .*quotation"),
         ("one\tA\tB\ntwo\tB\t7\n", "description"),
         ("one\tna\tQ", "'Q'.*'A'"),
@@ -241,6 +245,84 @@ def test_gmt_as_it_comes(tmp_path, text):
 def test_bad_gmt(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("name", ['"1,2-diol"-15', '"a" or "b"', 'the "best"'])
+def test_gmt_keeps_quotes_that_are_part_of_a_name(tmp_path, name):
+    by_spreadsheet = '"' + name.replace('"', '""') + '"'
+    for written in name, by_spreadsheet:
+        assert read(tmp_path, f"{written}\t\tA\n{GMT}").names == (name, "TGF-β, early", "late")
+
+
+def test_gmt_keeps_commas_that_are_part_of_a_name(tmp_path):
+    path = tmp_path / "sets.gmt"
+    path.write_text("s\t\tA,B\tC,2\t1,2-diol,0.5\tD,nan\n")
+    groups = Groups.from_gmt(path, ["A", "A,B", "C", "C,2", "1,2-diol", "D"])
+    assert (lists(groups), groups.dropped.members) == ([[1, 3, 4]], ("D,nan",))
+
+
+def test_gmt_tells_sets_of_one_name_apart(tmp_path):
+    groups = read(tmp_path, "s\t\tA\ns\t\tB\ns (2)\t\t7\ns\t\tA\tB\n")
+    assert groups == Groups({"s": [0], "s (3)": [1], "s (2)": [3], "s (4)": [0, 1]})
+
+
+@pytest.mark.parametrize(
+    "content", [gzip.compress(GMT.encode()), GMT.encode("utf-16"), "é\t\tA".encode("cp1252")]
+)
+def test_gmt_that_is_not_text_in_its_encoding(tmp_path, content):
+    (path := tmp_path / "sets.gmt").write_bytes(content)
+    with pytest.raises(ValueError, match=r"sets\.gmt must be plain text.*gunzip.*encoding="):
+        Groups.from_gmt(path, FEATURES)
+
+
+def test_groups_and_features_by_name():
+    groups = Groups.from_names({"early": ["z", "x"], "late": ["x"]}, np.array(["x", "y", "z"]))
+    assert groups["early"].tolist() == [0, 2]
+    assert groups.with_singletons(3).names[-1] == "feature y"
+    table = pd.DataFrame([[1, 0, 1]], columns=list("xyz"))
+    for same in (
+        *(groups.take([1]), groups.with_singletons(3), pickle.loads(pickle.dumps(groups))),
+        *(Groups.from_matrix(table), Groups.from_labels(table.iloc[0])),
+    ):
+        assert same.features == ("x", "y", "z")
+    assert Groups(CLEAN).features is Groups.from_labels(pd.Series([1, 2])).features is None
+    with pytest.raises(KeyError, match=r"'erly'.*'early'"):
+        groups["erly"]
+    with pytest.raises(KeyError, match="by position"):
+        groups.take([0, 0])["early"]
+
+
+def test_edges_between_named_nodes():
+    edges = [("z", "x"), ("x", "y"), ("x", "z")]
+    for form in edges, iter(edges), pd.DataFrame(edges), np.array(edges):
+        groups = Groups.from_edges(form, features=list("xyzw"))
+        assert groups == Groups({("z", "x"): [0, 2], ("x", "y"): [0, 1]})
+        assert (groups["x", "y"].tolist(), groups.n_features) == ([0, 1], 4)
+    for features, message in (None, "pass features"), (["x", "y"], "'z', which names 0"):
+        with pytest.raises((TypeError, ValueError), match=message):
+            Groups.from_edges(edges, features)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "step", "corners"),
+    [
+        ((3, 4), (2, 2), 1, [(0, 1), (0, 1, 2)]),
+        ((5, 4), (2, 3), (2, 1), [(0, 2, 4), (0, 1)]),
+        ((3, 2, 4), (2, 2, 2), 2, [(0, 2), (0,), (0, 2)]),
+    ],
+)
+def test_patches_are_slices_of_the_image(shape, size, step, corners):
+    image = np.arange(np.prod(shape)).reshape(shape)
+    boxes = [tuple(map(slice, at, np.add(at, size))) for at in itertools.product(*corners)]
+    assert lists(Groups.patches(shape, size, step)) == [image[b].ravel().tolist() for b in boxes]
+
+
+def test_refused_patches():
+    for size, message in (4, "fit in the shape"), ((1, 1, 1), "each axis"), (0, "at least 1"):
+        with pytest.raises(ValueError, match=message):
+            Groups.patches((3, 5), size)
+    with pytest.raises(TooLargeError):
+        Groups.patches((10**4, 10**4), 8)
 
 
 def test_published_gene_sets():

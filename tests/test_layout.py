@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "cvxnorms"
 # A part may import those before it.
 ORDER = [
-    *("arrays", "tolerances", "errors", "inputs", "budget", "results", "groups"),
+    *("arrays", "tolerances", "errors", "inputs", "budget", "tables", "results", "groups"),
     *("cones", "program", "checks", "conic", "bridge", "solving", "norms", "verify", "plot"),
     *("__init__", "__main__"),
 ]

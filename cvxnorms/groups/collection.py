@@ -1,8 +1,10 @@
 """Groups of features: validated once, then immutable."""
 
+import math
 import operator
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from difflib import get_close_matches
 from functools import cached_property
 from itertools import pairwise
 from reprlib import repr as brief
@@ -14,16 +16,20 @@ from numpy.typing import NDArray
 
 from cvxnorms.arrays import Indices
 from cvxnorms.errors import TooLargeError
+from cvxnorms.groups.gmt import read_gmt
 from cvxnorms.groups.members import (
     Dropped,
+    Names,
+    Positions,
+    as_features,
     as_indices,
     locate,
-    match_gmt,
+    locate_edges,
     match_names,
     read_indices,
     split_names,
 )
-from cvxnorms.inputs import as_array, as_count, frozen
+from cvxnorms.inputs import as_array, as_count, as_shape, frozen
 
 MAX_MEMBERSHIPS = 10**8  # for the constructors whose output can dwarf their input
 
@@ -43,6 +49,8 @@ class Groups:
         Group g is ``indices[indptr[g]:indptr[g + 1]]``, in rising order.
     n_features : int or None
         The number of features, if the input told it.
+    features : tuple or None
+        Their names, if the input told them.
     dropped : Dropped
         The `members` and `sets` that `from_names` or `from_gmt` left out.
 
@@ -55,6 +63,7 @@ class Groups:
     indices: Indices
     indptr: Indices
     n_features: int | None
+    features: Names | None
     dropped: Dropped
     _names: NDArray[Any]
 
@@ -85,7 +94,9 @@ class Groups:
             )
         number = {name: g for g, name in enumerate(names)}
         owner = np.fromiter(map(number.__getitem__, flat), np.intp)
-        return _build(np.argsort(owner, kind="stable"), np.bincount(owner), names, len(flat))
+        features = _labels(labels.index) if hasattr(labels, "iloc") and array.ndim == 1 else None
+        members = np.argsort(owner, kind="stable")
+        return _build(members, np.bincount(owner), names, len(flat), features)
 
     @staticmethod
     def from_sizes(sizes: Any) -> "Groups":
@@ -106,6 +117,7 @@ class Groups:
         Groups([[0, 1], [1, 2]])
         """
         names = list(matrix.index) if hasattr(matrix, "columns") else None
+        features = _labels(matrix.columns) if hasattr(matrix, "columns") else None
         matrix = matrix if sp.issparse(matrix) else as_array(matrix, "matrix")
         if matrix.ndim != 2:
             raise ValueError(f"matrix must be groups by features, got shape {matrix.shape}.")
@@ -117,7 +129,7 @@ class Groups:
                 f"matrix must hold only 0 and 1, got {rows.data[rows.data != 1][0]}. "
                 "Pass matrix != 0 if every non-zero marks a member."
             )
-        return _build(rows.indices, np.diff(rows.indptr), names, rows.shape[1])
+        return _build(rows.indices, np.diff(rows.indptr), names, rows.shape[1], features)
 
     @staticmethod
     def from_names(mapping: Any, features: Any) -> "Groups":
@@ -131,7 +143,8 @@ class Groups:
         >>> groups.names, groups.dropped
         (('a',), Dropped(members=('q',), sets=('b',)))
         """
-        return _from_matches(*match_names(mapping, locate(features)))
+        features = as_features(features)
+        return _from_matches(*match_names(mapping, locate(features), "mapping"), features)
 
     @staticmethod
     def from_gmt(
@@ -140,32 +153,47 @@ class Groups:
         """Gene sets from a GMT file, matched to `features` as in `from_names`.
 
         Each line holds a name, a description (which may be empty) and the members, separated
-        by tabs. Cells may be quoted as spreadsheets quote them. Set names must be distinct.
+        by tabs. Cells may be quoted as spreadsheets quote them. A member's weight, as in
+        "TP53,1.0", is ignored. A second, different set of one name becomes "name (2)".
         """
-        return _from_matches(*match_gmt(path, features, encoding))
+        positions = locate(features := as_features(features))
+        sets = read_gmt(path, positions, encoding)
+        return _from_matches(*match_names(sets, positions, path), features)
 
     @staticmethod
-    def from_edges(edges: Any) -> "Groups":
+    def from_edges(edges: Any, features: Any = None) -> "Groups":
         """One group for each edge (i, j) of an undirected graph: the graph lasso.
 
-        An edge listed again, in either direction, counts once.
+        An edge listed again, in either direction, counts once. With `features`, the nodes are
+        names from that list, and each group is named by its pair of nodes.
 
         >>> Groups.from_edges([(0, 1), (2, 1), (1, 0)])
         Groups([[0, 1], [1, 2]])
+        >>> Groups.from_edges([("z", "x")], features=["x", "y", "z"])
+        Groups({('z', 'x'): [0, 2]})
         """
+        if features is not None:
+            edges = locate_edges(edges, features := as_features(features))
         listable = np.iterable(edges) and not hasattr(edges, "shape")
-        pairs = as_array(list(edges) if listable else edges, "edges")
+        try:
+            pairs = as_array(list(edges) if listable else edges, "edges")
+        except TypeError as error:
+            raise TypeError(f"{error} For nodes given by name, pass features.") from None
         if pairs.ndim != 2 or pairs.shape[1] != 2:
             raise ValueError(
                 f"edges must be pairs of indices, got shape {pairs.shape}. "
                 "For an adjacency matrix A, pass np.transpose(A.nonzero())."
             )
-        ends = np.sort(as_indices(pairs.ravel(), "the indices in edges").reshape(-1, 2))
+        ends = as_indices(pairs.ravel(), "the indices in edges").reshape(-1, 2)
         loops = ends[ends[:, 0] == ends[:, 1]]
         if len(loops):
-            raise ValueError(f"edges must join two features, got {loops[0].tolist()}. Remove it.")
-        first = np.sort(np.unique(ends, axis=0, return_index=True)[1])
-        return _build(ends[first].ravel(), np.full(len(first), 2))
+            loop = [features[i] if features else i for i in loops[0].tolist()]
+            raise ValueError(f"edges must join two features, got {loop}. Remove it.")
+        ends = ends[np.sort(np.unique(np.sort(ends), axis=0, return_index=True)[1])]
+        if features is None:
+            return _build(ends.ravel(), np.full(len(ends), 2))
+        names = [(features[i], features[j]) for i, j in ends.tolist()]
+        return _build(ends.ravel(), np.full(len(ends), 2), names, len(features), features)
 
     @staticmethod
     def from_tree(parents: Any) -> "Groups":
@@ -210,6 +238,27 @@ class Groups:
         starts = np.arange(0, stop, step)
         sizes = np.minimum(size, n - starts)
         return _build(_runs(starts, sizes), sizes, None, n)
+
+    @staticmethod
+    def patches(shape: Any, size: Any, step: Any = 1) -> "Groups":
+        """Sliding boxes over an image or a volume, as flat indices in row order.
+
+        Along each axis they are the `windows` of that `size` and `step`, each of which is one
+        number, or one for each axis. The groups may hold 1e8 members in all.
+
+        >>> Groups.patches((2, 3), size=2)
+        Groups([[0, 1, 3, 4], [1, 2, 4, 5]])
+        """
+        shape = as_shape(shape)
+        sizes, steps = _for_each_axis(size, "size", shape), _for_each_axis(step, "step", shape)
+        if not shape or any(map(operator.gt, sizes, shape)):
+            raise ValueError(f"size must fit in the shape {shape}, got {size}.")
+        axes = list(map(Groups.windows, shape, sizes, steps))
+        _within_limit(math.prod(len(axis.indices) for axis in axes), "shape, size and step")
+        boxes = sp.csr_array([[1.0]])
+        for axis, n in zip(axes, shape, strict=True):
+            boxes = sp.kron(boxes, axis.incidence(n).T, format="csr")
+        return Groups.from_matrix(boxes)
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
@@ -278,7 +327,9 @@ class Groups:
         chosen = np.atleast_1d(numbers) if np.size(numbers) else np.arange(0)
         sizes = self.sizes[chosen]
         indices = self.indices[_runs(self.indptr[:-1][chosen], sizes)]
-        return _assemble(indices, _offsets(sizes), self._names[chosen], self.n_features)
+        return _assemble(
+            indices, _offsets(sizes), self._names[chosen], self.n_features, None, self.features
+        )
 
     def with_singletons(self, n: int) -> "Groups":
         """These groups, then one for each of the `n` features that they leave out.
@@ -288,12 +339,13 @@ class Groups:
         """
         extra = self.uncovered(as_count(n, "n"))
         if self._names.dtype == object:
-            names = np.array([f"feature {i}" for i in extra.tolist()], dtype=object)
+            labels = self.features or range(n)
+            names = np.array([f"feature {labels[i]}" for i in extra.tolist()], dtype=object)
         else:
             names = self._names.max(initial=-1) + 1 + np.arange(len(extra))
         indptr = _offsets(np.r_[self.sizes, np.ones_like(extra)])
         names = np.concatenate([self._names, names])
-        return _assemble(np.r_[self.indices, extra], indptr, names, n, self.dropped)
+        return _assemble(np.r_[self.indices, extra], indptr, names, n, self.dropped, self.features)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
@@ -301,9 +353,28 @@ class Groups:
     def __iter__(self) -> Iterator[Indices]:
         return (self.indices[start:stop] for start, stop in pairwise(self.indptr.tolist()))
 
-    def __getitem__(self, position: SupportsIndex) -> Indices:
-        g = range(len(self))[operator.index(position)]
+    def __getitem__(self, key: SupportsIndex | Hashable) -> Indices:
+        """The group at a position, if `key` is an integer, or else the group of that name."""
+        g = range(len(self))[key] if isinstance(key, SupportsIndex) else self._position(key)
         return self.indices[self.indptr[g] : self.indptr[g + 1]]
+
+    def _position(self, name: Hashable) -> int:
+        if isinstance(name, slice):
+            raise TypeError(f"A group is found by its position or its name, got {name}. Use take.")
+        found = self._positions.get(name, [])
+        if len(found) > 1:
+            raise KeyError(f"The groups at {found} are all named {name!r}. Ask by position.")
+        if not found:
+            close = get_close_matches(str(name), list(map(str, self.names))) or self.names[:3]
+            raise KeyError(f"No group is named {name!r}. The names include {list(close)}.")
+        return found[0]
+
+    @cached_property
+    def _positions(self) -> Positions:
+        positions: Positions = {}
+        for g, name in enumerate(self.names):
+            positions.setdefault(name, []).append(g)
+        return positions
 
     def __eq__(self, other: object) -> bool:
         """Whether the members and the names are the same, in the same order."""
@@ -326,7 +397,8 @@ class Groups:
         return f"Groups({lists if unnamed else dict(zip(self.names, lists, strict=True))})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _assemble, (self.indices, self.indptr, self._names, self.n_features, self.dropped)
+        arrays = self.indices, self.indptr, self._names
+        return _assemble, (*arrays, self.n_features, self.dropped, self.features)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"Groups is immutable, so {name} cannot change. Build a new one.")
@@ -340,12 +412,13 @@ def _assemble(
     names: NDArray[Any],
     n_features: int | None,
     dropped: Dropped | None = None,
+    features: Names | None = None,
 ) -> Groups:
     """Groups that take over arrays known to be valid."""
     indices.flags.writeable = indptr.flags.writeable = False
     groups = object.__new__(Groups)
     vars(groups).update(indices=indices, indptr=indptr, _names=names, n_features=n_features)
-    vars(groups).update(dropped=dropped or Dropped())
+    vars(groups).update(dropped=dropped or Dropped(), features=features)
     return groups
 
 
@@ -354,6 +427,7 @@ def _build(
     sizes: NDArray[np.integer],
     names: Sequence[Hashable] | None = None,
     n_features: int | None = None,
+    features: Names | None = None,
 ) -> Groups:
     """Groups from their members end to end, each sorted, none empty."""
     if not len(sizes):
@@ -365,7 +439,7 @@ def _build(
     indptr = _offsets(sizes)
     rows = sp.csr_array((np.ones(len(indices), bool), indices, indptr))
     rows.sort_indices()
-    return _assemble(rows.indices.astype(np.intp), indptr, labels, n_features)
+    return _assemble(rows.indices.astype(np.intp), indptr, labels, n_features, None, features)
 
 
 def _parse(lists: Sequence[Any], names: Sequence[Hashable] | None) -> Groups:
@@ -393,10 +467,25 @@ def _parse(lists: Sequence[Any], names: Sequence[Hashable] | None) -> Groups:
     return groups
 
 
-def _from_matches(sets: dict[Hashable, list[int]], dropped: Dropped, n_features: int) -> Groups:
+def _from_matches(sets: Positions, dropped: Dropped, features: Names) -> Groups:
     """Groups from the positions that names were matched to."""
     groups = Groups({name: sorted(members) for name, members in sets.items()})
-    return _assemble(groups.indices, groups.indptr, groups._names, n_features, dropped)
+    return _assemble(groups.indices, groups.indptr, groups._names, len(features), dropped, features)
+
+
+def _labels(index: Any) -> Names | None:
+    """The labels of a pandas axis, unless they only count from 0."""
+    labels = as_features(index)
+    return None if labels == tuple(range(len(labels))) else labels
+
+
+def _for_each_axis(value: Any, name: str, shape: tuple[int, ...]) -> list[int]:
+    values = list(value) if np.ndim(value) else [value] * len(shape)
+    if len(values) != len(shape):
+        raise ValueError(
+            f"{name} must be one number, or one for each axis of {shape}, got {value}."
+        )
+    return [as_count(each, name) for each in values]
 
 
 def _offsets(sizes: NDArray[np.integer]) -> Indices:

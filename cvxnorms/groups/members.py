@@ -1,9 +1,7 @@
-"""Read the members of groups from index lists, masks, names and GMT files."""
+"""Read the members of groups from index lists, masks and names."""
 
-import csv
-import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 from itertools import chain, islice
 from reprlib import repr as brief
 from typing import Any, NamedTuple
@@ -16,6 +14,7 @@ from numpy.typing import NDArray
 from cvxnorms.arrays import Indices
 from cvxnorms.inputs import as_array
 
+Names = tuple[Hashable, ...]
 Positions = dict[Hashable, list[int]]
 
 
@@ -114,8 +113,8 @@ def _as_members(group: Any, name: Hashable) -> NDArray[Any]:
     return array.ravel()
 
 
-def match_names(sets: Any, positions: Positions) -> tuple[Positions, Dropped, int]:
-    """The positions of each set's members, what was dropped, and the number of features."""
+def match_names(sets: Any, positions: Positions, source: object) -> tuple[Positions, Dropped]:
+    """The positions of each set's members, and what was dropped."""
     if not hasattr(sets, "items"):
         raise TypeError(f"mapping must be a dict from names to members, got {brief(sets)}.")
     matched: Positions = {}
@@ -125,86 +124,64 @@ def match_names(sets: Any, positions: Positions) -> tuple[Positions, Dropped, in
             raise ValueError(f"mapping has two sets named {name!r}. Rename or merge them.")
         if not is_collection(members):
             raise TypeError(f"mapping[{name!r}] must be a list of names, got {brief(members)}.")
-        keys = {_key(member): member for member in members}
+        keys = {name_key(member): member for member in members}
         matched[name] = [i for key in keys for i in positions.get(key, ())]
         unknown.update((member, None) for key, member in keys.items() if key not in positions)
     if not any(matched.values()):
         raise ValueError(
-            f"No member of any set is in features. Members look like {list(islice(unknown, 5))} "
-            f"and features like {list(islice(positions, 5))}. Use the same identifiers in both."
+            f"No member of any set in {source} is in features. Members look like "
+            f"{list(islice(unknown, 5))} and features like {list(islice(positions, 5))}. "
+            "Use the same identifiers in both."
         )
     dropped = Dropped(tuple(unknown), tuple(name for name in matched if not matched[name]))
     kept = {name: found for name, found in matched.items() if found}
-    return kept, dropped, sum(map(len, positions.values()))
+    return kept, dropped
 
 
-def locate(features: Any) -> Positions:
-    """The positions at which each name occurs in `features`."""
+def as_features(features: Any) -> Names:
+    """The features' names in order, as plain Python objects."""
     unordered = isinstance(features, set | frozenset)
     if not is_collection(features) or unordered or getattr(features, "ndim", 1) != 1:
         raise TypeError(
             "features must be a flat list of the features' names in order, such as a table's "
             f".columns, got {type(features).__name__} {brief(features)}."
         )
+    return tuple(name.item() if isinstance(name, np.generic) else name for name in features)
+
+
+def locate(features: Names) -> Positions:
+    """The positions at which each name occurs in `features`."""
     positions = defaultdict(list)
     for position, feature in enumerate(features):
-        positions[_key(feature)].append(position)
+        positions[name_key(feature)].append(position)
     return dict(positions)
 
 
-def _key(name: Any) -> Hashable:
+def locate_edges(edges: Any, features: Names) -> list[list[int]]:
+    """Edges between named nodes, as pairs of positions."""
+    positions = locate(features)
+
+    def position(node: Any) -> int:
+        found = positions.get(name_key(node), [])
+        if len(found) != 1:
+            raise ValueError(
+                f"Each node in edges must name one feature, got {node!r}, which names "
+                f"{len(found)}. Remove its edges, or list it once in features."
+            )
+        return found[0]
+
+    pairs = np.asarray(edges).tolist() if hasattr(edges, "shape") else edges
+    pairs = list(pairs) if is_collection(pairs) else [pairs]
+    for pair in pairs:
+        if not is_collection(pair) or len(pair) != 2:
+            raise ValueError(f"edges must be pairs of names, got {brief(pair)}.")
+    return [[position(node) for node in pair] for pair in pairs]
+
+
+def name_key(name: Any) -> Hashable:
     """The form in which names are compared: 7, 7.0 and " 7" are one identifier."""
     if isinstance(name, str):
         return normalize("NFC", name.strip())
     if isinstance(name, int | float | np.integer | np.floating) and float(name).is_integer():
         return str(int(name))
     return name
-
-
-def match_gmt(
-    path: str | os.PathLike[str], features: Any, encoding: str
-) -> tuple[Positions, Dropped, int]:
-    """`match_names` for the sets in a GMT file."""
-    positions = locate(features)
-    sets: dict[str, list[str]] = {}
-    described = False
-    with open(os.fspath(path), encoding=encoding, newline="") as file:
-        for line, cells in _rows(file, path):
-            if len(cells) < 2 or not cells[0]:
-                raise ValueError(
-                    f"Line {line} of {path} must hold a name, a description and the members, "
-                    f"separated by tabs, got {brief(cells)}."
-                )
-            if cells[0] in sets:
-                raise ValueError(
-                    f"Line {line} of {path} repeats the set name {cells[0]!r}. "
-                    "Rename or remove one of the two."
-                )
-            sets[cells[0]] = [cell for cell in cells[2:] if cell]
-            # A set built around a gene may be described by that gene's name.
-            described |= _key(cells[1]) not in positions or cells[1] in (cells[0], *cells[2:])
-    if not sets:
-        raise ValueError(f"{path} must hold at least one set, got an empty file.")
-    if not described:
-        raise ValueError(
-            f"The second column of {path} must describe the sets, got a feature on every line, "
-            f"such as {cells[1]!r}. Insert a description column, which may be empty."
-        )
-    return match_names(sets, positions)
-
-
-def _rows(file: Iterable[str], path: object) -> Iterable[tuple[int, list[str]]]:
-    """The line number and the trimmed cells of each row that is not blank."""
-    reader = csv.reader(file, delimiter="\t", skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"Line {line} of {path} has a quotation mark that does not enclose a whole cell. "
-            "Remove it."
-        ) from error

@@ -180,7 +180,7 @@ class GroupBlocks(ListedBlocks):
         found = Decomposition.of(weights, atoms, self.shape, groups.names)
         remainder = x - found.rebuild()
         remainder[self.penalised] = 0
-        return replace(found, remainder=remainder)
+        return replace(found, remainder=remainder, features=groups.features)
 
     def incidence(self) -> sp.csc_array:
         """The incidence matrix, on the rows that are in one of these groups."""
