@@ -26,6 +26,7 @@ from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving import method as _method  # noqa: F401 (it registers itself with CVXPY)
 from cvxnorms.solving.blocks import Blocks, Found, ListedBlocks
 from cvxnorms.solving.certificate import Certificate
+from cvxnorms.solving.lambda_max import lambda_max
 from cvxnorms.solving.path import Path, path
 from cvxnorms.solving.solve import solve
 
@@ -64,6 +65,7 @@ __all__ = [
     "k_support_norm",
     "kq_rank_bounds",
     "kq_trace_norm",
+    "lambda_max",
     "latent_group_norm",
     "nearest_convex",
     "orthogonal_atomic_norm",

@@ -294,6 +294,12 @@ class Recognised:
             symmetric |= bool(declared)
         return symmetric
 
+    def point(self) -> Array:
+        """The unknown z at the values that the variables hold, and at 0 where they hold none."""
+        values = [np.zeros(v.size) if v.value is None else v.value for v in self._variables]
+        inverse = LinearMap((self._change,), (self.size, self.size)).entrywise(lambda a: 1 / a)
+        return inverse.adjoint(np.concatenate([np.ravel(v) for v in values]) - self._shift)
+
     def unpack(
         self, status: str, value: float, x: Array | None, z: Array | None, seconds: float
     ) -> None:

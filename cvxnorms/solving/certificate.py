@@ -1,5 +1,6 @@
 """What a certified solve returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.trees import identity
 from cvxnorms.results import Decomposition
 from cvxnorms.solving.blocks import Chosen
+from cvxnorms.solving.names import Grouped, active_groups
 from cvxnorms.solving.outcome import Round
+from cvxnorms.tables import html_table
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +25,11 @@ class Evaluation(NamedTuple):
     norm: Gauge
     x: Array
     pieces: tuple[Chosen, Array] | None
+
+    def decomposition(self) -> Decomposition:
+        if self.pieces is not None and (blocks := self.norm.make_blocks(self.x.shape)):
+            return blocks.decompose(self.x, *self.pieces)
+        return self.norm.decompose(self.x)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +70,26 @@ class Certificate:
 
         `expression` holds the norm's atom, or is its argument. With one norm, it may be left out.
         """
+        return self._one(self._matches(expression), expression).decomposition()
+
+    def active(self, expression: cp.Expression | None = None) -> tuple[Hashable, ...]:
+        """The names of the non-zero groups of a group norm or a latent one; numbers, if unnamed.
+
+        They come by their share of the norm, largest first, and so the unpenalised ones last.
+        `expression` is as for `decomposition`, and norms without groups do not count.
+        """
+        matches = self._matches(expression)
+        found = self._one(
+            [e for e in matches if isinstance(e.norm, Grouped)] or matches, expression
+        )
+        if not isinstance(found.norm, Grouped):
+            raise TypeError(
+                f"expression must name a group norm or a latent one, got {found.norm!r}, which has "
+                "no groups. Use decomposition for its atoms."
+            )
+        return active_groups(found.norm, found.x, found.decomposition)
+
+    def _matches(self, expression: cp.Expression | None) -> list[Evaluation]:
         if not self._evaluations:
             raise ValueError(f"There is no norm at a solution to decompose (status {self.status}).")
         found = list(self._evaluations)
@@ -71,28 +99,34 @@ class Certificate:
             found = [e for e in found if e.atom in numbers or e.argument == identity(expression)]
             if not found and len(atoms) == 1:
                 found = _written_again(atoms[0], self._evaluations)[:1]
+        return found
+
+    @staticmethod
+    def _one(found: list[Evaluation], expression: cp.Expression | None) -> Evaluation:
         if (matches := len({evaluation.atom for evaluation in found})) != 1:
             raise ValueError(
                 f"expression must name one of the problem's norms, but {expression} matches "
                 f"{matches}. Keep the atom in a variable of your own, and pass that."
             )
-        _, _, norm, x, pieces = found[0]
-        if pieces is not None and (blocks := norm.make_blocks(x.shape)):
-            return blocks.decompose(x, *pieces)
-        return norm.decompose(x)
+        return found[0]
 
     def __repr__(self) -> str:
-        lines = [
-            f"Certificate: {self.status}",
-            f"  value   {self.value:.10g}",
-            f"  bounds  [{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}",
+        lines = (f"  {label:<8}{text}" for label, text in self._rows())
+        return "\n".join([f"Certificate: {self.status}", *lines])
+
+    def _repr_html_(self) -> str:
+        return html_table("Certificate", ("status", self.status), self._rows())
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [
+            ("value", f"{self.value:.10g}"),
+            ("bounds", f"[{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}"),
         ]
         if self.history:
             last = self.history[-1]
-            lines.append(
-                f"  route   {self.route}, {len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"
-            )
-        return "\n".join(lines)
+            effort = f"{len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"
+            rows.append(("route", f"{self.route}, {effort}"))
+        return rows
 
 
 def _written_again(atom: NormAtom, evaluations: tuple[Evaluation, ...]) -> list[Evaluation]:

@@ -36,7 +36,7 @@ def solve_method(
 ) -> float:
     """The positional arguments are those of a plain solve.
 
-    `warm_start` and `ignore_dpp` bear only on speed, and change nothing here.
+    `ignore_dpp` bears only on the speed of a plain solve, and changes nothing here.
     """
     if problem.is_dcp():
         keywords.pop("qcp", None)  # as in a plain solve
@@ -54,8 +54,7 @@ def solve_method(
             "takes any DCP problem."
         )
     options = {name: keywords[name] for name in OPTIONS if name in keywords}
-    if verbose or solver_verbose:
-        options.setdefault("progress", True)
+    options |= {"warm_start": warm_start, "verbose": verbose or solver_verbose}
     return solve(problem, solver=solver, **options).value
 
 

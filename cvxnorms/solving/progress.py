@@ -1,18 +1,22 @@
-"""A progress line for work that lasts."""
+"""A progress line for work that lasts, and the log that `verbose` asks for."""
 
 import sys
 from typing import Any, Self
 
 DELAY_SECONDS = 2.0
 REFRESH_SECONDS = 0.2
+LOG_WIDTH = 17
 
 
 class Progress:
-    """Silent for two seconds; after that too, by default, unless a person is watching."""
+    """Silent for two seconds; after that too, by default, unless a person is watching.
 
-    def __init__(self, shown: bool | None, total: int | None = None) -> None:
+    By default it also gives way to the log of a `verbose` solve.
+    """
+
+    def __init__(self, shown: bool | None, total: int | None = None, verbose: bool = False) -> None:
         self._bar: Any = None
-        if sys.stderr is not None and (shown or (shown is None and _interactive())):
+        if sys.stderr is not None and (shown or (shown is None and not verbose and _interactive())):
             from tqdm import tqdm
 
             layout = None if total else "{desc} [{elapsed}]"
@@ -38,6 +42,11 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def log(*cells: object) -> None:
+    """One row of a table, at once."""
+    print(" ".join(f"{cell!s:>{LOG_WIDTH}}" for cell in cells), flush=True)
 
 
 def _interactive() -> bool:

@@ -15,8 +15,9 @@ from cvxnorms.inputs import as_choice, as_nonnegative
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.conclusion import conclude, signed
 from cvxnorms.solving.outcome import Round
-from cvxnorms.solving.progress import Progress
+from cvxnorms.solving.progress import Progress, log
 from cvxnorms.solving.routes import Router
+from cvxnorms.solving.warm_start import remember, start_from_values
 
 
 def solve(
@@ -25,6 +26,9 @@ def solve(
     time_limit: float | None = None,
     solver: str | None = None,
     progress: bool | None = None,
+    *,
+    warm_start: bool = False,
+    verbose: bool = False,
 ) -> Certificate:
     """Solve a DCP problem at any scale, using only the useful blocks of its norms, with proof.
 
@@ -45,6 +49,10 @@ def solve(
         norm, and otherwise picks by the cones.
     progress : bool, optional
         Whether to show the bounds after two seconds. None shows them in a terminal or a notebook.
+    warm_start : bool
+        Whether to start from the values that the variables hold. It bears only on speed.
+    verbose : bool
+        Whether to print the bounds after each round, and the certificate at the end.
 
     Examples
     --------
@@ -56,16 +64,27 @@ def solve(
     ('optimal', array([2.4, 3.2, 0. ]), ('ab',))
     """
     goal = checked_goal(problem, tol, solver)
-    line = Progress(as_choice(progress, "progress", (None, True, False)))
+    line = Progress(as_choice(progress, "progress", (None, True, False)), verbose=verbose)
     budget = Budget(time_limit, line.show)
     check_parameters(problem)
 
     def report(latest: Round) -> None:
-        _, lower, upper, blocks = signed(problem, latest)
+        seconds, lower, upper, blocks = signed(problem, latest)
+        if verbose:
+            log(f"{seconds:.3f}", f"{lower:.10g}", f"{upper:.10g}", blocks)
         line.show(f"cvxnorms: optimum in [{lower:.9g}, {upper:.9g}], {blocks} blocks")
 
+    if verbose:
+        log("seconds", "lower bound", "upper bound", "blocks")
     with line, cleared_on_failure(problem):
-        return conclude(problem, Router(goal, report).solve(problem, budget), budget)
+        router = Router(goal, report)
+        if warm_start:
+            start_from_values(router, problem, budget)
+        certificate = conclude(problem, router.solve(problem, budget), budget)
+    remember(router, problem)
+    if verbose:
+        print(certificate)
+    return certificate
 
 
 def checked_goal(problem: cp.Problem, tol: float, solver: str | None) -> Goal:
@@ -83,6 +102,13 @@ def checked_goal(problem: cp.Problem, tol: float, solver: str | None) -> Goal:
         raise ValueError(f"tol must lie between 1e-14 and 1e-2, got {tol}.")
     solver = solver.upper() if isinstance(solver, str) else solver
     return Goal(tol, as_choice(solver, "solver", (None, *SOLVERS)))
+
+
+def check_parameter(problem: cp.Problem, parameter: cp.Parameter) -> None:
+    """It is one of the problem's, and all the others have values."""
+    if not any(parameter is known for known in problem.parameters()):
+        raise ValueError(f"parameter must be a Parameter of the problem, got {parameter}.")
+    check_parameters(problem, parameter)
 
 
 def check_parameters(problem: cp.Problem, *ignored: cp.Parameter) -> None:
