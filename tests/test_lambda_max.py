@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from public_data import p53
+from scipy.optimize import linprog
 
 import cvxnorms as cn
 
@@ -70,6 +71,23 @@ def test_closed_forms():
             assert found == pytest.approx(expected, rel=tol)
 
 
+def test_a_gain_below_the_rounding_of_the_loss():
+    loss = cp.sum_squares(w - np.array([3e-9, 4e-9, 0, 0, 0, 0])) / 2 + cp.abs(b - 1e3)
+    found = cn.lambda_max(cp.Problem(cp.Minimize(loss + lam * GROUP)), lam)
+    assert found == pytest.approx(5e-9, rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_median_regression_against_the_linear_program_of_its_dual(seed):
+    rng = np.random.default_rng(seed)
+    design, y = rng.normal(size=(30, 6)) * 100.0**seed, rng.integers(0, 4, 30) / 1e3**seed
+    signs = [(s, s) if s else (-1, 1) for s in np.sign(y - np.sort(y)[15])]
+    rows, balance = np.c_[np.r_[design.T, -design.T], -np.ones(12)], [[1] * 30 + [0]]
+    dual = linprog([0] * 30 + [1], rows, np.zeros(12), balance, [0], [*signs, (0, None)])
+    objective = cp.Minimize(cp.norm1(design @ w + b - y) + lam * cp.norm1(w))
+    assert cn.lambda_max(cp.Problem(objective), lam) == pytest.approx(dual.fun, rel=1e-7)
+
+
 def test_the_least_of_many_dual_points():
     """At x = 0 the loss has the subgradients [-1, 1] - 3, and the least in size is 2."""
     x = cp.Variable(1)
@@ -102,6 +120,10 @@ def test_refusals_say_why(objective, constraints, message):
     [
         (cp.sum_squares(w + 1), [w >= 0]),
         (cp.sum_squares(w), []),
+        (cp.sum(cp.pos(X @ w + b - 1)), []),
+        (cp.norm1(FIT - 0.3), []),
+        (cp.sum_squares(FIT - 0.3), [w >= 0]),
+        (cp.norm1(w - 1) + cp.norm1(w + 0.5), []),
         (cp.sum_squares(FIT - 0.3), []),
         (SQUARES + 1e4 * cp.norm1(w), []),
     ],

@@ -30,7 +30,7 @@ FIRST_GAIN, SHRINKAGE, MOST_BALLS = 1e-2, 16.0, 12
 AGREEMENT = 1e-7
 # A ball says nothing until it lowers the loss by this many times the error of its bounds. It
 # grows by the same factor, a few times, before the loss counts as flat.
-RESOLVED, MOST_GROWTHS = 1e3, 3
+RESOLVED, MOST_GROWTHS = 1e3, 5
 # A multiplier that doubles on so many shrinking balls in a row has no limit.
 DOUBLINGS = 4
 
@@ -145,6 +145,11 @@ class _Ball(NamedTuple):
     loss: float
     error: float
     multiplier: float
+    size: float  # of the penalty, at the solution
+
+    @property
+    def binds(self) -> bool:
+        return self.multiplier > 0 and self.size > self.radius / 2
 
 
 class _Balls(NamedTuple):
@@ -167,10 +172,12 @@ class _Balls(NamedTuple):
         if found.status != OPTIMAL:
             raise AccuracyError(
                 f"lambda_max needs the least loss with the penalty at most {radius:.3g}, but that "
-                f"solve ended {found.status}. Check the conditioning, or raise time_limit."
+                f"solve ended {found.status}. Check the conditioning, or raise time_limit. "
+                "If the loss has an infinite slope at 0, no finite value exists."
             )
         error = found.upper - found.lower + NOISE * abs(found.value)
-        return _Ball(radius, found.value, error, max(np.asarray(ball.dual_value).item(), 0.0))
+        multiplier, size = (np.asarray(v).item() for v in (ball.dual_value, penalty.value))
+        return _Ball(radius, found.value, error, max(multiplier, 0.0), size)
 
 
 def _least_multiplier(balls: _Balls, penalty: cp.Expression, null: _Ball) -> float:
@@ -203,20 +210,23 @@ def _least_multiplier(balls: _Balls, penalty: cp.Expression, null: _Ball) -> flo
 
 
 def _first_ball(balls: _Balls, penalty: cp.Expression, null: _Ball) -> _Ball | None:
-    """A small ball that lowers the loss and binds. None if the null model is the best of all."""
-    radius = FIRST_GAIN * (abs(null.loss) or 1) / (null.multiplier or 1)
-    for _ in range(MOST_GROWTHS + 1):
-        ball = balls.solve(penalty, radius)
-        gain, error = null.loss - ball.loss, null.error + ball.error
-        binds = ball.multiplier * radius > NEGLIGIBLE * max(gain, abs(null.loss))
-        if gain > error and not binds:
-            return ball._replace(radius=float(np.asarray(penalty.value).item()))
-        if gain > RESOLVED * error:
-            return ball
-        if not binds:
-            return None
-        radius *= RESOLVED
-    return ball
+    """A ball that lowers the loss by a little. None if the null model is the best of all."""
+    wanted = FIRST_GAIN * (abs(null.loss) or 1)
+    try:
+        ball = balls.solve(penalty, wanted / (null.multiplier or 1))
+    except AccuracyError:  # the null model's multiplier may be far above the least
+        ball = balls.solve(penalty, 1.0)
+    for _ in range(MOST_GROWTHS):
+        if not ball.binds or null.loss - ball.loss > RESOLVED * (null.error + ball.error):
+            break
+        ball = balls.solve(penalty, RESOLVED * ball.radius)
+    if null.loss - ball.loss > null.error + ball.error:
+        return ball if ball.binds else ball._replace(radius=ball.size)
+    if ball.binds or ball.size <= NEGLIGIBLE * ball.radius:
+        return None
+    # A gain that is lost in the rounding of the loss still shows in the multiplier.
+    inner = balls.solve(penalty, ball.size / SHRINKAGE)
+    return inner if inner.binds else None
 
 
 @contextmanager
