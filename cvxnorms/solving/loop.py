@@ -102,10 +102,8 @@ class Loop:
 
         While the objective still falls, blocks enter at the solver's own point, with no polish.
         """
-        goal = self.goal._replace(
-            tol=self.goal.tol * (JUDGED_SHARE if self.goal.judged else ESTIMATED_SHARE)
-        )
-        goal = goal._replace(patient=self._is_patient())
+        share = JUDGED_SHARE if self.goal.judged else ESTIMATED_SHARE
+        goal = self.goal._replace(tol=share * self.goal.tol, patient=self._is_patient())
         watched = goal.judged and (self.budget.limited or self.budget.elapsed > QUIET_SECONDS)
         last, falling = None, False
         for candidate in self.problem.solve(self.budget, goal):
