@@ -61,6 +61,12 @@ def kq(k, q, shape):
     return Case(cn.KQTraceNorm(k, q), shape, partial(definitions.kq, k=k, q=q))
 
 
+def summed(*terms):
+    """Σ factor·case, over pairs of those."""
+    model = partial(definitions.total, terms=[(c, case.definition) for c, case in terms])
+    return Case(sum(c * case.norm for c, case in terms), terms[0][1].shape, model)
+
+
 PARTITION = [[0, 3], [1, 4, 5], [2]]
 TREE = [[0, 1, 2, 3, 4], [0, 1], [1], [3, 4], [3, 4]]
 OVERLAP = [[0, 1, 2], [2, 3], [3, 4, 5], [0, 5], [2, 3]]
@@ -97,6 +103,15 @@ CASES = {
     "psd-sdp": Case(cn.SparsePSDTrace(2).relaxed("sdp"), (3, 3)),
     "box": Case(BoxNorm(0.1, 1, 2), (4,)),
     "power": Case(PowerNorm(), (3,), lambda x: (cp.pnorm(x, 3), [])),
+}
+L1 = Case(cn.KSupportNorm(1), (6,), lambda x: (cp.norm1(x), []))
+HALVES = grouped(cn.GroupNorm, [[0, 2, 3], [1, 4, 5]], [1, 0.5], (6,))
+CASES |= {
+    "multiple": summed((0.3, CASES["latent"])),
+    "sum-sparse-group": summed((0.5, CASES["partition"]), (0.3, L1)),
+    "sum-tree": summed((0.5, CASES["partition"]), (0.4, HALVES)),
+    "sum-latent-l1": summed((0.3, L1), (0.5, CASES["latent"])),
+    "sum-conic": summed((0.5, CASES["kq-trace"]), (0.3, CASES["kq-rows"])),
 }
 CASES_AND_DUALS = CASES | {
     f"{name}-dual": Case(case.norm.dual, case.shape) for name, case in CASES.items()

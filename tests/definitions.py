@@ -28,6 +28,12 @@ def latent(x, groups, weights):
     return np.asarray(weights) @ cp.hstack(lengths), [x == total]
 
 
+def total(x, terms):
+    """Σ factor·model(x), over pairs of those."""
+    models = [(factor, *model(x)) for factor, model in terms]
+    return sum(c * size for c, size, _ in models), [c for _, _, held in models for c in held]
+
+
 def k_support(x, k):
     subsets = list(combinations(range(x.size), k))
     return latent(x, subsets, np.ones(len(subsets)))

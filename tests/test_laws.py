@@ -13,6 +13,7 @@ from cvxnorms.verify import LAWS, NotApplicable
 DEFINED = [name for name, case in CASES.items() if case.definition]
 WITH_ATOMS = cn.AtomicNorm, cn.LatentGroupNorm, cn.KSupportNorm
 WITH_ATOMS += cn.OrthogonalAtomicNorm, cn.KQTraceNorm, cn.SparsePSDTrace
+OTHERS_WITH_ATOMS = "partition", "multiple"
 
 
 def test_every_exported_norm_is_in_the_table():
@@ -27,7 +28,7 @@ def test_every_exported_norm_is_in_the_table():
 def test_law(name, law):
     norm, shape, _ = CASES_AND_DUALS[name]
     check, rng = LAWS[law], np.random.default_rng(0)
-    has_atoms = isinstance(norm, WITH_ATOMS) or name == "partition"
+    has_atoms = isinstance(norm, WITH_ATOMS) or name in OTHERS_WITH_ATOMS
     without_atoms = law == "decomposition" and not has_atoms
     if without_atoms or (law == "monotonicity" and not norm.monotone):
         with pytest.raises(NotApplicable):

@@ -28,6 +28,8 @@ class Traits(NamedTuple):
         The kinds of cone in the conic form, from `cvxnorms.cones`. None finds them by compiling it.
     constraints : int
         About how many constraints the conic form takes in CVXPY.
+    separable : bool
+        Whether it is a weighted ℓ1 norm. Its sum with a monotone norm then has a closed-form prox.
     """
 
     finite: bool = False
@@ -35,6 +37,7 @@ class Traits(NamedTuple):
     fast_prox: bool | None = None
     cones: frozenset[int] | None = None
     constraints: int = 1
+    separable: bool = False
 
 
 class Gauge(Protocol):
@@ -55,6 +58,9 @@ class Gauge(Protocol):
     def traits(self, shape: Shape) -> Traits: ...
     def has_fast_prox(self, shape: Shape) -> bool: ...
     def with_weights(self, *weights: Array) -> "Gauge": ...
+    def plus_l1(self, factor: float) -> "Gauge": ...
+    def __add__(self, other: Any) -> "Gauge": ...
+    def __mul__(self, factor: Any) -> "Gauge": ...
 
     def conic_form(self, x: cp.Expression) -> Model | Form: ...
     def matrix_form(self, shape: Shape) -> Form: ...

@@ -1,4 +1,4 @@
-"""Recognise a smooth loss with one norm in a CVXPY problem.
+"""Recognise a smooth loss with one norm, or a sum of norms of one argument, in a CVXPY problem.
 
 Only exact classes of atoms are matched, and whatever else is met makes the problem unrecognised.
 """
@@ -38,9 +38,13 @@ class _LossTerm:
 
 
 class _NormTerm(NamedTuple):
-    atom: NormAtom
+    """weight·norm or weight·norm², written with `atoms`. `own` says that it is the one atom's."""
+
+    atoms: list[NormAtom]
+    norm: Gauge
     weight: float
     squared: bool
+    own: bool = True
 
 
 class _Summands:
@@ -51,10 +55,32 @@ class _Summands:
         self.linear: list[tuple[Any, Array]] = []
         self.losses: list[_LossTerm] = []
         self.norms: list[_NormTerm] = []
+        self.l1_norms: list[tuple[Any, float]] = []
         self._add(expression, np.full(1, sign))
         affine, self.linear = self.linear, []
         for node, weights in affine:
             self._add_linear(node, weights)
+
+    def one_norm(self) -> _NormTerm:
+        """All the norms as one term."""
+        if len(self.norms) == 1 and not self.l1_norms:
+            return self.norms[0]
+        if not self.norms or any(term.squared for term in self.norms):
+            raise Unrecognised
+        atoms = [atom for term in self.norms for atom in term.atoms]
+        argument, *others = [a.args[0] for a in atoms] + [x for x, _ in self.l1_norms]
+        if not all(are_same(argument, other) for other in others):
+            raise Unrecognised
+        # A norm with a domain still constrains its argument at a weight of 0.
+        terms = [t for t in self.norms if t.weight or not t.norm.traits(argument.shape).finite]
+        if not (terms and terms[0].weight > 0):
+            raise Unrecognised
+        norm, unit = terms[0].norm, terms[0].weight
+        for term in terms[1:]:
+            norm = norm + term.norm * _positive(term.weight / unit)
+        if l1_weight := sum(weight for _, weight in self.l1_norms):
+            norm = norm.plus_l1(_positive(l1_weight / unit))
+        return _NormTerm(atoms, norm, unit, squared=False, own=False)
 
     def _add(self, node: Any, weights: Array) -> None:
         """Σ weights·node."""
@@ -64,7 +90,10 @@ class _Summands:
         elif node.is_affine():
             self.linear.append((node, weights))
         elif isinstance(node, NormAtom):
-            self.norms.append(_NormTerm(node, weights.item(), isinstance(node, SquaredNormAtom)))
+            squared = isinstance(node, SquaredNormAtom)
+            self.norms.append(_NormTerm([node], node.present_norm(), weights.item(), squared))
+        elif kind in (cp.norm1, cp.abs) and not np.ptp(weights):
+            self.l1_norms.append((node.args[0], float(weights[0])))
         elif kind in internals.POWERS and constant(node.p) == 2:
             self._add_squares(node.args[0], weights)
         elif kind is internals.QuadOverLin and node.size == 1 and constant(node.args[1]) > 0:
@@ -108,7 +137,7 @@ class _Summands:
         if node.is_affine():
             self._add_loss(losses.Squares, weights, node)
         elif isinstance(node, NormAtom) and not isinstance(node, SquaredNormAtom):
-            self.norms.append(_NormTerm(node, weights.item(), True))
+            self.norms.append(_NormTerm([node], node.present_norm(), weights.item(), True))
         elif kind is internals.NegExpression or kind is cp.abs:
             self._add_squares(node.args[0], weights)
         elif kind in internals.PNORMS and node.p == 2 and node.size == 1:
@@ -119,6 +148,13 @@ class _Summands:
                 raise Unrecognised
             low, high = (0.0, math.inf) if kind is cp.maximum else (-math.inf, 0.0)
             self._add_loss(partial(losses.ClippedSquares, low=low, high=high), weights, other)
+        elif node.size == 1:
+            inner = _Summands(node)
+            term = inner.one_norm()
+            if inner.constant or inner.linear or inner.losses or term.squared:
+                raise Unrecognised
+            weight = weights.item() * term.weight * term.weight
+            self.norms.append(term._replace(weight=weight, squared=True))
         else:
             raise Unrecognised
 
@@ -147,6 +183,12 @@ class _Summands:
         else:
             for argument, pulled in _pulled_back(node, weights):
                 self._add_linear(argument, pulled)
+
+
+def _positive(weight: float) -> float:
+    if not 0 < weight < math.inf:
+        raise Unrecognised
+    return weight
 
 
 def _pulled_back(node: Any, weights: Array) -> list[tuple[Any, Array]]:
@@ -195,7 +237,10 @@ class Recognised:
         sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
         with np.errstate(all="ignore"):
             objective = _Summands(problem.objective.expr, sign)
-            self.atom, penalty = self._penalty(objective)
+            term, penalty = self._penalty(objective)
+            self.atom = term.atoms[0]
+            #: The atoms of a sum of norms. The solve finds the sum's value, and none of theirs.
+            self.summands = [] if term.own else term.atoms
             self._starts = dict(
                 zip(
                     (v.id for v in self._variables),
@@ -206,36 +251,35 @@ class Recognised:
             self.size = sum(variable.size for variable in self._variables)
             composite = self._composite(objective, penalty)
         argument, self.atom_numbers = self.atom.args[0], [self.atom.memo.number]
-        self.model = NormModel(
-            composite, self.atom.present_norm(), argument.shape, self._is_symmetric(argument)
-        )
+        self.model = NormModel(composite, term.norm, argument.shape, self._is_symmetric(argument))
 
-    def _penalty(self, objective: _Summands) -> tuple[NormAtom, Penalty]:
+    def _penalty(self, objective: _Summands) -> tuple[_NormTerm, Penalty]:
         """Also sets the factor from the ball's multiplier to the constraint's dual value."""
-        constraints, norms, radius = self._problem.constraints, objective.norms, math.inf
+        constraints, side, radius = self._problem.constraints, objective, math.inf
         if (
             len(constraints) == 1
             and type(constraints[0]) is cp.constraints.Inequality
-            and not norms
+            and not (objective.norms or objective.l1_norms)
         ):
             if constraints[0].size != 1:
                 raise Unrecognised
             side = _Summands(constraints[0].expr)
-            norms, radius = side.norms, -side.constant
+            radius = -side.constant
             if side.linear or side.losses or radius == math.inf:
                 raise Unrecognised
         elif constraints:
             raise Unrecognised
-        if len(norms) != 1 or not objective.losses:
+        if not objective.losses:
             raise Unrecognised
-        ((atom, weight, squared),) = norms
+        term = side.one_norm()
+        weight, squared = term.weight, term.squared
         if not (0 < weight < math.inf and radius > 0):
             raise Unrecognised
         if not constraints:
-            return atom, Penalty(quadratic=weight) if squared else Penalty(linear=weight)
+            return term, Penalty(quadratic=weight) if squared else Penalty(linear=weight)
         radius = math.sqrt(radius / weight) if squared else radius / weight
         self._dual_factor = 1 / (2 * radius * weight if squared else weight)
-        return atom, Penalty(radius=radius)
+        return term, Penalty(radius=radius)
 
     def _composite(self, objective: _Summands, penalty: Penalty) -> Composite:
         """In the unknown z that starts with the norm's argument: the variables are steps(z) + shift."""
@@ -308,3 +352,5 @@ class Recognised:
         for constraint in self._problem.constraints if z is not None else []:
             dual[constraint.id] = np.reshape(self._dual_factor * np.asarray(z), constraint.shape)
         internals.set_solution(self._problem, status, value, primal, dual, seconds)
+        for atom in self.summands if x is not None else []:
+            atom.numeric(atom.present_arguments())  # which the atom remembers

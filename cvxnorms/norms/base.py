@@ -63,6 +63,9 @@ class Norm:
     #: Whether the norm changes with the value of a CVXPY parameter.
     has_parameters = False
 
+    # NumPy's numbers then leave `c * f` to the norm.
+    __array_ufunc__ = None
+
     def __init_subclass__(cls) -> None:
         if "atom_name" not in vars(cls):
             cls.atom_name = cls.__name__
@@ -126,6 +129,27 @@ class Norm:
         if not unit:
             return v * unit
         return _times(self._inherited_composed_prox(v, Penalty(radius=radius / unit), budget), unit)
+
+    def __add__(self, other: Any) -> "Norm":
+        """The sum of two norms. Adding 0 changes nothing, so that `sum` takes norms."""
+        from cvxnorms.norms.sums import total
+
+        if isinstance(other, Norm):
+            return total(self, other)
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __mul__(self, factor: Any) -> "Norm":
+        """The norm times a positive number."""
+        from cvxnorms.norms.sums import multiple
+
+        if isinstance(factor, cp.Expression | Norm):
+            raise TypeError(
+                f"The factor of a norm must be a number, got {factor!r}. "
+                "A Parameter may multiply the atom: lam * f(x)."
+            )
+        return multiple(as_nonnegative(factor, "The factor of a norm"), self)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -235,6 +259,12 @@ class Norm:
     def with_weights(self, *weights: Array) -> "Norm":
         """The norm at these values of the atom's further arguments."""
         return self
+
+    def plus_l1(self, factor: float) -> "Norm":
+        """The norm plus a multiple of the sum of all magnitudes."""
+        from cvxnorms.norms.groups.k_support import L1Norm
+
+        return self + factor * L1Norm()
 
     def matrix_form(self, shape: Shape) -> Form:
         """The conic form, as matrices."""
@@ -405,6 +435,7 @@ class DualNorm(Norm):
             definite=primal.finite,
             fast_prox=self.dual.has_fast_prox(shape) or self.dual._overrides("project"),
             cones=self.dual._cones(shape),
+            separable=False,
         )
 
     def working_form(self, shape: Shape) -> Form | Polar:

@@ -1,5 +1,6 @@
 """The search for the step of a prox, as in `solving.shrinkage`, and the prox at its last step."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain, pairwise
@@ -12,7 +13,7 @@ from cvxnorms.checks.duality import Penalty
 from cvxnorms.errors import AccuracyError
 from cvxnorms.results import Bounds
 from cvxnorms.solving.shrinkage import step_line
-from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
+from cvxnorms.tolerances import NOISE, ROUNDING, SUM_ROUNDING
 
 # The root may be many decades from the first guess when the weights are: these reach 1e180.
 GROWTH, MOST_TRIALS = 8.0, 200
@@ -57,6 +58,25 @@ def first_root(
         if np.sign(timed(near)) * np.sign(timed(far)) <= 0:
             return brentq(timed, near, far, xtol=xtol, rtol=ROUNDING, maxiter=MOST_BRENT_STEPS)
     return None
+
+
+def vanishing_step(
+    u: Array, prox: Callable[[float], Array], norm: Callable[[Array], float]
+) -> Bounds:
+    """The dual norm of u, as the least step t at which `prox(t)` is 0. The norm must be definite.
+
+    The length of the prox is convex in t, and Newton's method takes t to ⟨u, x⟩/f(x), where x is
+    the last prox. Each such t is a lower bound, which x proves.
+    """
+    lower, witness, x = 0.0, np.zeros_like(u), u
+    for _ in range(MOST_TRIALS):
+        atom = x / norm(x)
+        if not (step := float(np.vdot(u, atom))) > lower:
+            break
+        lower, witness, upper = step, atom, step * (1 + NOISE)
+        if not (x := prox(upper)).any():
+            return Bounds(lower, upper, witness)
+    return Bounds(lower, math.inf, witness)
 
 
 def prox_near_threshold(t: float, dual: Bounds) -> Array | None:

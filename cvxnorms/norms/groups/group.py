@@ -16,6 +16,7 @@ from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_choice
+from cvxnorms.norms.base import Norm
 from cvxnorms.norms.forms import zero_form
 from cvxnorms.norms.groups.latent import GroupBlocks
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
@@ -82,11 +83,16 @@ class GroupNorm(WeightedGroups):
 
     def traits(self, shape: Shape) -> Traits:
         traits = super().traits(shape)
+        live = self.weights > 0
+        penalised = self.groups if live.all() else self.groups.take(live)
         return traits._replace(
-            definite=not len(self.groups.take(self.weights > 0).uncovered(shape[0])),
+            definite=not len(penalised.uncovered(shape[0])),
             fast_prox=self._levels is not None,
-            cones=frozenset({SOC if self.p == 2 else NONNEG}),
+            separable=self.groups.indices.size * math.prod(shape[1:]) == len(self.groups),
         )
+
+    def _cones(self, shape: Shape) -> frozenset[int]:
+        return frozenset({SOC if self.p == 2 else NONNEG})
 
     def make_blocks(self, shape: Shape) -> GroupBlocks | None:
         """On disjoint groups it is the latent norm."""
@@ -173,6 +179,16 @@ class GroupNorm(WeightedGroups):
 
     def _dual_lengths(self, u: Array, groups: Groups) -> Array:
         return group_lengths(u, groups, 2 if self.p == 2 else 1)
+
+
+def as_one_group_norm(terms: list[tuple[float, Norm]], shape: Shape) -> GroupNorm | None:
+    """Σ factor·norm on all the groups together, if the norms are group norms of one kind."""
+    norms = [norm for _, norm in terms if type(norm) is GroupNorm]
+    if len(norms) < len(terms) or len({norm.p for norm in norms}) > 1:
+        return None
+    incidence = sp.hstack([norm.groups.incidence(shape[0]) for norm in norms])
+    weights = [factor * norm.weights for (factor, _), norm in zip(terms, norms, strict=True)]
+    return GroupNorm(Groups.from_matrix(incidence.T), np.concatenate(weights), norms[0].p)
 
 
 def _lengths_form(

@@ -71,7 +71,9 @@ class ColumnKSupport(Norm):
 
     def traits(self, shape: Shape) -> Traits:
         cones = frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC})
-        return Traits(finite=True, definite=True, fast_prox=True, cones=cones)
+        return Traits(
+            finite=True, definite=True, fast_prox=True, cones=cones, separable=self.k == 1
+        )
 
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         values, u = operators.values(x.reshape(self._table(x.shape)), self.k)
@@ -94,6 +96,19 @@ class ColumnKSupport(Norm):
             np.maximum(taken, -t, out=taken)
             return np.subtract(v.ravel(), taken, out=taken).reshape(v.shape)
         return operators.prox(v.reshape(self._table(v.shape)), t, self.k).reshape(v.shape)
+
+
+class L1Norm(ColumnKSupport):
+    """The sum of all magnitudes, in an array of any shape."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def _table(self, shape: Shape) -> Shape:
+        return math.prod(shape), 1
+
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        return Bounds.exact(np.abs(x).sum(), np.sign(x))
 
 
 class KSupportNorm(ColumnKSupport):

@@ -54,8 +54,13 @@ class WeightedGroups(Norm):
         self.groups.check(shape[0])
 
     def traits(self, shape: Shape) -> Traits:
-        sizes = np.unique(self.groups.sizes).size  # one constraint holds the cones of each size
-        return Traits(finite=True, cones=frozenset({SOC}), constraints=sizes)
+        # One constraint holds the cones of each size.
+        sizes = int(np.count_nonzero(np.bincount(self.groups.sizes)))
+        return Traits(finite=True, cones=self._cones(shape), constraints=sizes)
+
+    def _cones(self, shape: Shape) -> frozenset[int]:
+        """An atom needs only this, and the other traits take a pass over the groups."""
+        return frozenset({SOC})
 
     def with_weights(self, *weights: Array) -> Self:
         if not weights:
