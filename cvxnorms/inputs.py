@@ -15,8 +15,8 @@ from cvxnorms.arrays import Array, Shape
 T = TypeVar("T")
 
 
-def as_array(value: Any, name: str) -> Array:
-    """A finite float64 array. It may share memory with `value`, so never write to it."""
+def as_array(value: Any, name: str, infinite: bool = False) -> Array:
+    """A float64 array, finite unless `infinite`. It may share memory with `value`: never write."""
     if sp.issparse(value):
         value = value.toarray()
     elif isinstance(value, list | tuple) and value and sp.issparse(value[0]):
@@ -35,11 +35,14 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype != np.float64:
         remedy = " Stack the real and imaginary parts." if array.dtype.kind == "c" else ""
         raise TypeError(f"{rule} of {array.dtype}.{remedy}")
-    if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+    if math.isfinite(np.vdot(array, array)):
+        return array
+    if (wrong := np.isnan(array) if infinite else ~np.isfinite(array)).any():
+        where = np.argwhere(np.atleast_1d(wrong))[0].tolist()
         found = np.atleast_1d(array)[tuple(where)]
         place = f" at {where}" if array.ndim else ""
-        raise ValueError(f"{name} must be finite, got {found}{place}. Remove or replace it.")
+        rule = "finite or inf" if infinite else "finite"
+        raise ValueError(f"{name} must be {rule}, got {found}{place}. Remove or replace it.")
     return array
 
 
@@ -74,11 +77,16 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    """An integer that is at least `least`."""
+def as_integer(value: Any, name: str) -> int:
+    """An integer, and no bool."""
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, got {value!r}.")
-    count = operator.index(value)
+    return operator.index(value)
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """An integer that is at least `least`."""
+    count = as_integer(value, name)
     if count < least:
         raise ValueError(f"{name} must be at least {least}, got {count}.")
     return count

@@ -85,6 +85,12 @@ CASES = {
     "latent": grouped(cn.LatentGroupNorm, OVERLAP, WEIGHTS, (6,)),
     "latent-rows-free": grouped(cn.LatentGroupNorm, OVERLAP, [1, 2, 0.5, 0, 3], (6, 2)),
     "latent-chain": grouped(cn.LatentGroupNorm, WINDOWS, np.ones(29), (30,)),
+    "axis-partition": grouped(cn.GroupNorm, PARTITION, WEIGHTS[:3], (2, 7), axis=1),
+    "axis-latent": grouped(cn.LatentGroupNorm, OVERLAP, WEIGHTS, (2, 6), axis=-1),
+    "axis-entries": grouped(cn.GroupNorm, OVERLAP, WEIGHTS, (2, 3), axis=None),
+    "forced-partition": grouped(cn.GroupNorm, PARTITION, [np.inf, 1, 0], (2, 6), axis=1),
+    "forced-overlap": grouped(cn.GroupNorm, OVERLAP, [1, np.inf, 0.5, 1.5, 3], (6,)),
+    "forced-latent": grouped(cn.LatentGroupNorm, OVERLAP, [np.inf, 2, 0.5, 1.5, 3], (6,)),
     "k-support": Case(cn.KSupportNorm(2), (5,), partial(definitions.k_support, k=2)),
     "atomic": atomic(ATOMS, True),
     "atomic-cone": atomic(np.abs(ATOMS[:5, 0]), False),
@@ -111,6 +117,7 @@ CASES |= {
     "sum-sparse-group": summed((0.5, CASES["partition"]), (0.3, L1)),
     "sum-tree": summed((0.5, CASES["partition"]), (0.4, HALVES)),
     "sum-latent-l1": summed((0.3, L1), (0.5, CASES["latent"])),
+    "sum-forced": summed((0.5, CASES["forced-overlap"]), (0.3, L1)),
     "sum-conic": summed((0.5, CASES["kq-trace"]), (0.3, CASES["kq-rows"])),
 }
 CASES_AND_DUALS = CASES | {

@@ -3,7 +3,7 @@
 Every function returns an expression and constraints, whose minimum is the norm of x.
 """
 
-from itertools import combinations, product
+from itertools import combinations, compress, product
 
 import cvxpy as cp
 import numpy as np
@@ -16,12 +16,25 @@ def atomic(x, atoms, symmetric=True):
     return cp.sum(c), [cp.vec(x, order="C") == c @ atoms]
 
 
-def group(x, groups, weights, p=2):
+def _finite(groups, weights):
+    finite = np.isfinite(weights)
+    return list(compress(groups, finite)), np.asarray(weights)[finite]
+
+
+def _features_first(x, axis):
+    return cp.vec(x, order="C") if axis is None else x.T if axis else x
+
+
+def group(x, groups, weights, p=2, axis=0):
+    x = _features_first(x, axis)
+    zeros = [x[list(g)] == 0 for g in compress(groups, np.isinf(weights))]
+    groups, weights = _finite(groups, weights)
     lengths = [cp.norm(cp.vec(x[list(g)], order="C"), p) for g in groups]
-    return np.asarray(weights) @ cp.hstack(lengths), []
+    return np.asarray(weights) @ cp.hstack(lengths), zeros
 
 
-def latent(x, groups, weights):
+def latent(x, groups, weights, axis=0):
+    x, (groups, weights) = _features_first(x, axis), _finite(groups, weights)
     pieces = [cp.Variable((len(g), *x.shape[1:])) for g in groups]
     total = sum(np.eye(x.shape[0])[:, list(g)] @ v for g, v in zip(groups, pieces, strict=True))
     lengths = [cp.norm(cp.vec(v, order="C")) for v in pieces]

@@ -13,7 +13,7 @@ from cvxnorms.verify import LAWS, NotApplicable
 DEFINED = [name for name, case in CASES.items() if case.definition]
 WITH_ATOMS = cn.AtomicNorm, cn.LatentGroupNorm, cn.KSupportNorm
 WITH_ATOMS += cn.OrthogonalAtomicNorm, cn.KQTraceNorm, cn.SparsePSDTrace
-OTHERS_WITH_ATOMS = "partition", "multiple"
+OTHERS_WITH_ATOMS = "partition", "axis-partition", "forced-partition", "multiple"
 
 
 def test_every_exported_norm_is_in_the_table():

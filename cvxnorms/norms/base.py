@@ -113,13 +113,15 @@ class Norm:
         Like the other operators, it raises `AccuracyError` if `time_limit` seconds do not suffice.
         """
         (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
-        return _times(self.compute_prox(v, t / unit, budget), unit) if t and unit else v * unit
+        if not (t and unit):
+            return self._with_forced_zeros(v) * unit
+        return _times(self.compute_prox(v, t / unit, budget), unit)
 
     def prox_squared(self, v: Any, t: float = 1.0, time_limit: float | None = None) -> Array:
         """argmin ½‖x − v‖² + t·f(x)², to 1e-8 or better relative to v."""
         (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
         if not (t and unit):
-            return v * unit
+            return self._with_forced_zeros(v) * unit
         return _times(self._inherited_composed_prox(v, Penalty(quadratic=t), budget), unit)
 
     def project(self, v: Any, radius: float = 1.0, time_limit: float | None = None) -> Array:
@@ -239,6 +241,8 @@ class Norm:
 
     def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
         """Rough bounds at a solver's point, which may miss the domain by `allowance`, or be 0."""
+        if inf_norm(x - (zeroed := self._with_forced_zeros(x))) <= allowance:
+            x = zeroed
         bounds = self._bounds(x, budget, ESTIMATE_GAP)
         if bounds.upper < math.inf and bounds.gap <= ESTIMATE_GAP:
             return bounds
@@ -303,6 +307,7 @@ class Norm:
 
     def search_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         """`compute_composed_prox`, by a search over the step of the prox."""
+        v = self._with_forced_zeros(v)
         inside, size = v.copy(), self._value(v, budget)
         if size == math.inf:  # a vanishing step leads to the nearest point of the domain
             inside = conic_prox(self, v, Penalty(), budget)
@@ -361,6 +366,10 @@ class Norm:
             blocks = self.make_blocks(shape)
             return blocks.cones() if blocks else None
         return cones
+
+    def _with_forced_zeros(self, x: Array) -> Array:
+        """x, with 0 in the entries that are 0 wherever the norm is finite. It may be x itself."""
+        return x
 
     def _argument(self, x: Any, name: str) -> tuple[Array, float]:
         """x in a unit in which its squares are safe, and that unit; 0 if x is 0."""

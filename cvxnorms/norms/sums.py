@@ -71,6 +71,9 @@ class ScaledNorm(Norm):
     def compute_decomposition(self, x: Array) -> Decomposition:
         return self._rescaled(self.norm.compute_decomposition(x))
 
+    def _with_forced_zeros(self, x: Array) -> Array:
+        return self.norm._with_forced_zeros(x)
+
     def _rescaled(self, terms: Decomposition) -> Decomposition:
         """The same terms, with atoms that have length 1 in this norm."""
         c = self.factor
@@ -147,6 +150,11 @@ class SumNorm(Norm):
         for stage in stages:
             v = stage._prox(v, t, budget) if v.any() else v
         return v
+
+    def _with_forced_zeros(self, x: Array) -> Array:
+        for term in self.terms:
+            x = term._with_forced_zeros(x)
+        return x
 
     def _stages(self, shape: Shape) -> list[Norm]:
         """Norms whose proxes, one after another, make the prox of the sum; or none.

@@ -2,13 +2,13 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.arrays import Array, Indices, Mask, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Penalty
@@ -19,8 +19,16 @@ from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.forms import zero_form
 from cvxnorms.norms.groups.latent import GroupBlocks
+from cvxnorms.norms.groups.layout import row_shape
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
-from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
+from cvxnorms.norms.groups.weighted import (
+    Axis,
+    Default,
+    WeightedGroups,
+    entries,
+    on_rows,
+    with_heads,
+)
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.operators import conic_bounds, conic_prox
 from cvxnorms.solving.shrinkage import shrinkage_step
@@ -32,7 +40,9 @@ LONGEST_STEP = 1e100
 WIDE_SPREAD = 100
 
 
-def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Expression:
+def group_norm(
+    x: Any, groups: Any, weights: Any = None, p: float = 2, axis: Axis = Default.AXIS
+) -> cp.Expression:
     """Σ w_g‖x_g‖_p: the group lasso, whose groups may overlap.
 
     The *zeros* of a solution form a union of groups. A feature in no group is unpenalised.
@@ -40,11 +50,15 @@ def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Exp
     Parameters
     ----------
     x : expression
-        A vector, or a matrix whose rows are grouped.
+        A vector, a matrix, or with `axis` any array.
     groups : Groups, list of index lists, or dict from names to index lists
     weights : array, non-negative Parameter, "sqrt" or None
-        "sqrt" means √(group size), and None means 1. A weight of 0 leaves a group unpenalised.
+        "sqrt" means √(group size), and None means 1. A weight of 0 leaves a group unpenalised,
+        and one of inf forces it to 0.
     p : 2 or inf
+    axis : int or None
+        The axis that the groups index, 0 if left out. None groups entries, by flat index in row
+        order or by masks of the shape of x.
 
     Notes
     -----
@@ -60,7 +74,7 @@ def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Exp
     Yuan & Lin (2006), Model selection and estimation in regression with grouped variables.
     Jenatton, Audibert & Bach (2011), Structured variable selection with sparsity-inducing norms.
     """
-    return GroupNorm(groups, weights, p)(x)
+    return GroupNorm(groups, weights, p, axis)(x)
 
 
 class GroupNorm(WeightedGroups):
@@ -68,44 +82,54 @@ class GroupNorm(WeightedGroups):
 
     atom_name = "group_norm"
 
-    def __init__(self, groups: Any, weights: Any = None, p: float = 2) -> None:
-        super().__init__(groups, weights)
+    def __init__(
+        self, groups: Any, weights: Any = None, p: float = 2, axis: Axis = Default.AXIS
+    ) -> None:
+        super().__init__(groups, weights, axis)
         self.p = float(
             as_choice(math.inf if isinstance(p, str) and p == "inf" else p, "p", (2, math.inf))
         )
 
     def __repr__(self) -> str:
-        return f"GroupNorm({len(self.groups)} groups, p={self.p:g})"
+        return f"GroupNorm({len(self.groups)} groups, p={self.p:g}{self._axis_repr()})"
 
+    @on_rows
     def conic_form(self, x: cp.Expression) -> Form:
         live = self.weights > 0
         return _lengths_form(self.groups.take(live), x.shape, self.p, self.weights[live])
 
     def traits(self, shape: Shape) -> Traits:
-        traits = super().traits(shape)
+        traits, arranged = super().traits(shape), self._arranged(shape)
+        count, *width = row_shape(shape, self.axis)
         live = self.weights > 0
         penalised = self.groups if live.all() else self.groups.take(live)
         return traits._replace(
-            definite=not len(penalised.uncovered(shape[0])),
-            fast_prox=self._levels is not None,
-            separable=self.groups.indices.size * math.prod(shape[1:]) == len(self.groups),
+            definite=not len(penalised.uncovered(count)),
+            fast_prox=(cast(GroupNorm, arranged.norm) if arranged else self)._levels is not None,
+            separable=self.groups.indices.size * math.prod(width) == len(self.groups),
         )
+
+    def _forced_features(self, infinite: Mask) -> Indices:
+        return np.flatnonzero(np.bincount(self.groups.indices, infinite[self.groups.owner]))
 
     def _cones(self, shape: Shape) -> frozenset[int]:
         return frozenset({SOC if self.p == 2 else NONNEG})
 
+    @on_rows
     def make_blocks(self, shape: Shape) -> GroupBlocks | None:
         """On disjoint groups it is the latent norm."""
         if self.p == 2 and self.groups.disjoint and self.weights.any():
             return GroupBlocks(self.groups, self.weights, shape)
         return None
 
+    @on_rows
     def compute_decomposition(self, x: Array) -> Decomposition:
         if self.p != 2 or not self.groups.disjoint:
             return super().compute_decomposition(x)
         blocks = GroupBlocks(self.groups, self.weights, x.shape)
         return blocks.terms(x, blocks.every(), x.ravel()[entries(blocks.groups, x.shape)[0]])
 
+    @on_rows
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         weights, lengths = self.weights, group_lengths(x, self.groups, self.p)
         flat, owner = entries(self.groups, x.shape)
@@ -118,6 +142,7 @@ class GroupNorm(WeightedGroups):
         u = np.bincount(flat, shares, x.size).astype(float, copy=False)
         return Bounds.exact(float(weights @ lengths), u.reshape(x.shape))
 
+    @on_rows
     def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         live = self.weights > 0
         groups, weights = self.groups.take(live), self.weights[live]
@@ -149,6 +174,7 @@ class GroupNorm(WeightedGroups):
     def _levels(self) -> list[Level] | None:
         return tree_levels(self.groups)
 
+    @on_rows
     def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         weights = self.weights
         if self.p == 2 and self.groups.disjoint:
@@ -160,6 +186,7 @@ class GroupNorm(WeightedGroups):
             return self.search_prox(v, penalty, budget)
         return super().compute_composed_prox(v, penalty, budget)
 
+    @on_rows
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         thresholds = self.weights * min(t, LONGEST_STEP)
         if self._levels is not None:
@@ -184,11 +211,12 @@ class GroupNorm(WeightedGroups):
 def as_one_group_norm(terms: list[tuple[float, Norm]], shape: Shape) -> GroupNorm | None:
     """Σ factor·norm on all the groups together, if the norms are group norms of one kind."""
     norms = [norm for _, norm in terms if type(norm) is GroupNorm]
-    if len(norms) < len(terms) or len({norm.p for norm in norms}) > 1:
+    if len(norms) < len(terms) or len({(norm.p, norm.axis) for norm in norms}) > 1:
         return None
-    incidence = sp.hstack([norm.groups.incidence(shape[0]) for norm in norms])
+    p, axis = norms[0].p, norms[0].axis
+    incidence = sp.hstack([norm.groups.incidence(row_shape(shape, axis)[0]) for norm in norms])
     weights = [factor * norm.weights for (factor, _), norm in zip(terms, norms, strict=True)]
-    return GroupNorm(Groups.from_matrix(incidence.T), np.concatenate(weights), norms[0].p)
+    return GroupNorm(Groups.from_matrix(incidence.T), np.concatenate(weights), p, axis)
 
 
 def _lengths_form(

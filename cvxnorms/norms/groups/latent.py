@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, Shape, inf_norm, selection
+from cvxnorms.arrays import Array, Indices, Mask, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.cones import SOC, Cones
@@ -16,7 +16,14 @@ from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
 from cvxnorms.norms.groups.shrinkage import group_lengths
 from cvxnorms.norms.groups.variational import prox_multipliers, value_multipliers
-from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
+from cvxnorms.norms.groups.weighted import (
+    Axis,
+    Default,
+    WeightedGroups,
+    entries,
+    on_rows,
+    with_heads,
+)
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
 from cvxnorms.solving.pieces import VectorPieces
@@ -26,7 +33,9 @@ from cvxnorms.tolerances import NEGLIGIBLE, VALUE_TOLERANCE
 MARGIN = 100
 
 
-def latent_group_norm(x: Any, groups: Any, weights: Any = None) -> cp.Expression:
+def latent_group_norm(
+    x: Any, groups: Any, weights: Any = None, axis: Axis = Default.AXIS
+) -> cp.Expression:
     """min Σ w_g‖v_g‖₂ such that x = Σ v_g, with each v_g supported on its group.
 
     The *support* of a solution forms a union of groups. Every feature must be in some group.
@@ -34,10 +43,14 @@ def latent_group_norm(x: Any, groups: Any, weights: Any = None) -> cp.Expression
     Parameters
     ----------
     x : expression
-        A vector, or a matrix whose rows are grouped.
+        A vector, a matrix, or with `axis` any array.
     groups : Groups, list of index lists, or dict from names to index lists
     weights : array, non-negative Parameter, "sqrt" or None
         "sqrt" means √(group size), and None means 1. A weight of 0 leaves a group unpenalised.
+        One of inf removes it, and a feature that this leaves in no group is forced to 0.
+    axis : int or None
+        The axis that the groups index, 0 if left out. None groups entries, by flat index in row
+        order or by masks of the shape of x.
 
     Notes
     -----
@@ -52,7 +65,7 @@ def latent_group_norm(x: Any, groups: Any, weights: Any = None) -> cp.Expression
     ----------
     Jacob, Obozinski & Vert (2009), Group lasso with overlap and graph lasso.
     """
-    return LatentGroupNorm(groups, weights)(x)
+    return LatentGroupNorm(groups, weights, axis)(x)
 
 
 class LatentGroupNorm(WeightedGroups):
@@ -61,25 +74,29 @@ class LatentGroupNorm(WeightedGroups):
     atom_name = "latent_group_norm"
 
     def __repr__(self) -> str:
-        return f"LatentGroupNorm({len(self.groups)} groups)"
+        return f"LatentGroupNorm({len(self.groups)} groups{self._axis_repr()})"
 
-    def check_shape(self, shape: Shape) -> None:
-        super().check_shape(shape)
-        missing = self.groups.uncovered(shape[0])
+    def _check_features(self, count: int) -> None:
+        missing = self.groups.uncovered(count)
         if missing.size:
             raise ValueError(
-                f"{missing.size} of {shape[0]} features are in no group (the first are "
+                f"{missing.size} of {count} features are in no group (the first are "
                 f"{missing[:5].tolist()}), so the latent norm would force them to 0. Penalise them "
-                f"with Groups(groups).with_singletons({shape[0]}), leave them free in a group of "
+                f"with Groups(groups).with_singletons({count}), leave them free in a group of "
                 "weight 0, or drop them from x."
             )
+
+    def _forced_features(self, infinite: Mask) -> Indices:
+        return np.flatnonzero(np.bincount(self.groups.indices, ~infinite[self.groups.owner]) == 0)
 
     def traits(self, shape: Shape) -> Traits:
         return super().traits(shape)._replace(definite=bool(self.weights.all()), fast_prox=True)
 
+    @on_rows
     def make_blocks(self, shape: Shape) -> "GroupBlocks":
         return GroupBlocks(self.groups, self.weights, shape)
 
+    @on_rows
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         blocks = self.make_blocks(x.shape)
         lengths, unit = blocks.row_lengths(x)
@@ -99,6 +116,7 @@ class LatentGroupNorm(WeightedGroups):
             lower, upper, witness, blocks.terms(x, active, u.ravel()[flat] * mu[active][owner])
         )
 
+    @on_rows
     def compute_decomposition(self, x: Array) -> Decomposition:
         blocks = self.make_blocks(x.shape)
         return (
@@ -107,6 +125,7 @@ class LatentGroupNorm(WeightedGroups):
             else blocks.terms(x, blocks.none, np.zeros(0))
         )
 
+    @on_rows
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         blocks = self.make_blocks(v.shape)
         lengths, unit = blocks.row_lengths(v)
@@ -142,10 +161,13 @@ class GroupBlocks(ListedBlocks):
         link, cones = selection(linked, size), Cones.of(SOC, sizes)
         return Form.of_pieces(link, total, sp.eye_array(cost.size), cost, cones)
 
-    def pieces(self, chosen: Chosen) -> VectorPieces:
+    def pieces(self, chosen: Chosen, places: Indices | None = None) -> VectorPieces:
+        """`places` moves each entry of x to another flat index."""
         flat, owner = entries(self.groups.take(chosen), self.shape)
         free = ~self.penalised[flat // math.prod(self.shape[1:])]
-        return VectorPieces(flat, owner, self.weights[chosen], free)
+        return VectorPieces(
+            flat if places is None else places[flat], owner, self.weights[chosen], free
+        )
 
     @property
     def ignored(self) -> Indices:
