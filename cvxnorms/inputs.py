@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def as_array(value: Any, name: str, infinite: bool = False) -> Array:
-    """A float64 array, finite unless `infinite`. It may share memory with `value`: never write."""
+    """A float64 array, finite unless `infinite`. Never write to it: it may be `value` itself."""
     if sp.issparse(value):
         value = value.toarray()
     elif isinstance(value, list | tuple) and value and sp.issparse(value[0]):
@@ -33,8 +33,7 @@ def as_array(value: Any, name: str, infinite: bool = False) -> Array:
     except (TypeError, ValueError) as error:
         raise TypeError(f"{rule}.") from error
     if array.dtype != np.float64:
-        remedy = " Stack the real and imaginary parts." if array.dtype.kind == "c" else ""
-        raise TypeError(f"{rule} of {array.dtype}.{remedy}")
+        raise TypeError(f"{rule} of {array.dtype}.")
     if math.isfinite(np.vdot(array, array)):
         return array
     if (wrong := np.isnan(array) if infinite else ~np.isfinite(array)).any():
@@ -44,6 +43,23 @@ def as_array(value: Any, name: str, infinite: bool = False) -> Array:
         rule = "finite or inf" if infinite else "finite"
         raise ValueError(f"{name} must be {rule}, got {found}{place}. Remove or replace it.")
     return array
+
+
+def is_complex(value: Any) -> bool:
+    """Whether `value` is an array, or could be made one, of a complex type."""
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype):
+        return dtype.kind == "c"
+    try:
+        return not isinstance(value, cp.Expression) and np.iscomplexobj(value)
+    except (TypeError, ValueError):  # `as_array` says what is wrong with it
+        return False
+
+
+def as_complex(value: Any, name: str) -> NDArray[np.complex128]:
+    """A finite complex128 array, under the rules of `as_array`."""
+    array = np.asanyarray(value.toarray() if sp.issparse(value) else value, dtype=np.complex128)
+    as_array(np.abs(array), name)
+    return np.asarray(array)
 
 
 def is_single(value: Any) -> bool:
@@ -57,11 +73,9 @@ def same_up_to_ones(shape: Shape, other: Shape) -> bool:
 
 
 def as_expression(value: Any, name: str) -> cp.Expression:
-    """A real, non-empty CVXPY expression."""
+    """A non-empty CVXPY expression."""
     if not isinstance(value, cp.Expression):
-        value = cp.Constant(as_array(value, name))
-    if value.is_complex():
-        raise ValueError(f"{name} must be real. Stack cp.real and cp.imag of it, or take cp.abs.")
+        value = cp.Constant((as_complex if is_complex(value) else as_array)(value, name))
     if not value.size:
         raise ValueError(f"{name} must not be empty, got shape {value.shape}.")
     for constant in value.constants():

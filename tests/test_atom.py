@@ -143,8 +143,8 @@ def test_perspective_is_refused(method):
 def test_complex_arguments(method):
     z = cp.Variable(2, complex=True)
     with pytest.raises(ValueError, match="must be real"):
-        cn.group_norm(z, [[0, 1]])
-    denoising(z, cn.group_norm(cp.abs(z), [[0, 1]]), np.array([3j, 4])).solve(method=method)
+        cn.atomic_norm(z, np.eye(2))
+    denoising(z, cn.group_norm(z, [[0, 1]]), np.array([3j, 4])).solve(method=method)
     np.testing.assert_allclose(z.value, [2.4j, 3.2], atol=1e-4)
 
 

@@ -95,7 +95,7 @@ BAD = [
     (lambda: cn.atomic_norm(x, np.ones((3, 2))), ValueError, "shape of an atom"),
     (lambda: cn.atomic_norm(x, [1, 2, 3]), ValueError, "one or more arrays"),
     (lambda: NORMS[0].value(x), TypeError, r"\.value"),
-    (lambda: NORMS[0].value([1j, 0, 0]), TypeError, "real"),
+    (lambda: cn.AtomicNorm(np.eye(3)).value([1j, 0, 0]), TypeError, "real"),
     (lambda: NORMS[0].value(["1", "2", "3"]), TypeError, "real"),
     (lambda: NORMS[0].value([[1, 2], [3]]), TypeError, "rectangular"),
     (lambda: NORMS[0].value([]), ValueError, "empty"),

@@ -22,6 +22,7 @@ from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_array, as_expression, as_nonnegative, is_single
 from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.equality import attribute_hash, attributes, same
+from cvxnorms.norms.moduli import check_monotone, take_complex
 from cvxnorms.norms.overrides import call_override, is_running
 from cvxnorms.norms.step_size import prox_near_threshold, search_step
 from cvxnorms.results import Bounds, Decomposition
@@ -56,7 +57,8 @@ class Norm:
     array([2.4, 3.2, 0. ])
     """
 
-    #: Whether the norm depends on |x| alone and grows with it, so that it takes convex arguments.
+    #: Whether the norm depends on |x| alone and grows with it, so that it takes convex arguments
+    #: and complex ones.
     monotone = False
     #: How the atom prints. It defaults to the name of the class.
     atom_name = "Norm"
@@ -69,12 +71,16 @@ class Norm:
     def __init_subclass__(cls) -> None:
         if "atom_name" not in vars(cls):
             cls.atom_name = cls.__name__
+        take_complex(cls)
 
     # What users call.
 
     def __call__(self, x: Any) -> cp.Expression:
         """The norm of x, as a CVXPY expression."""
-        x = as_expression(x, f"The argument of {self.atom_name}")
+        x = as_expression(x, name := f"The argument of {self.atom_name}")
+        if x.is_complex():
+            check_monotone(self, name, ValueError)
+            x = cp.abs(x)
         self.check_shape(x.shape)
         return make_atom(self, self._cones(x.shape) or self.matrix_form(x.shape).cones.present, x)
 
@@ -404,6 +410,9 @@ class Norm:
                 "return points where it is finite."
             )
         return bounds
+
+
+take_complex(Norm)
 
 
 class DualNorm(Norm):
