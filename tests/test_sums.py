@@ -80,3 +80,14 @@ def test_arithmetic():
     for factor in 0, -1, np.inf, np.nan:
         with pytest.raises(ValueError, match="factor of a norm"):
             factor * f
+
+
+@pytest.mark.parametrize("first", [f, cn.GroupNorm(GROUPS, [1, np.inf, 1])])
+def test_a_path_over_the_weight_of_one_term(first):
+    x, share = cp.Variable(8), cp.Parameter(nonneg=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(A @ x - y) + first(x) + share * g(x)))
+    shares = [300, 3, 0, 1]
+    solutions = cn.path(problem, share, shares).solutions(x)
+    for share.value, found in zip(shares, solutions, strict=True):
+        problem.solve(cp.CLARABEL)
+        np.testing.assert_allclose(found, x.value, atol=1e-4)

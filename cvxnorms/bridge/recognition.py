@@ -71,13 +71,11 @@ class _Summands:
         argument, *others = [a.args[0] for a in atoms] + [x for x, _ in self.l1_norms]
         if not all(are_same(argument, other) for other in others):
             raise Unrecognised
-        # A norm with a domain still constrains its argument at a weight of 0.
-        terms = [t for t in self.norms if t.weight or not t.norm.traits(argument.shape).finite]
-        if not (terms and terms[0].weight > 0):
-            raise Unrecognised
-        norm, unit = terms[0].norm, terms[0].weight
-        for term in terms[1:]:
-            norm = norm + term.norm * _positive(term.weight / unit)
+        norm, unit = self.norms[0].norm, _positive(self.norms[0].weight)
+        for term in self.norms[1:]:
+            # A norm with a domain still constrains its argument at a weight of 0.
+            if term.weight or not term.norm.traits(argument.shape).finite:
+                norm = norm + term.norm * _positive(term.weight / unit)
         if l1_weight := sum(weight for _, weight in self.l1_norms):
             norm = norm.plus_l1(_positive(l1_weight / unit))
         return _NormTerm(atoms, norm, unit, squared=False, own=False)
