@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cvxnorms as cn
+from cvxnorms.solving.proximal import problem as proximal
 
 GROUPS = [[0, 1, 2], [3, 4], [5, 6, 7]]
 f, g = cn.GroupNorm(GROUPS, "sqrt"), cn.GroupNorm([[i] for i in range(8)])
@@ -32,7 +33,9 @@ def by_hand(x):
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_the_sparse_group_lasso_takes_the_proximal_route(spelling, use):
+def test_the_sparse_group_lasso_takes_the_proximal_route(spelling, use, monkeypatch):
+    if use != "penalty":  # whose operators are searches, which only larger problems take
+        monkeypatch.setattr(proximal, "FEW_ENTRIES", 0)
     x, z = cp.Variable(8), cp.Variable(8)
     size = SPELLINGS[spelling](x)
     problem = USES[use](cp.sum_squares(A @ x - y) / 2, size)

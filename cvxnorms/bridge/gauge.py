@@ -30,6 +30,10 @@ class Traits(NamedTuple):
         About how many constraints the conic form takes in CVXPY.
     separable : bool
         Whether it is a weighted ℓ1 norm. Its sum with a monotone norm then has a closed-form prox.
+    fast_dual : bool
+        Whether neither the norm nor its dual needs a conic solve.
+    direct : "prox", "prox_squared" or "project"
+        The operator that is computed directly. The other two may search over its step.
     """
 
     finite: bool = False
@@ -38,6 +42,8 @@ class Traits(NamedTuple):
     cones: frozenset[int] | None = None
     constraints: int = 1
     separable: bool = False
+    fast_dual: bool = False
+    direct: str = "prox"
 
 
 class Gauge(Protocol):
@@ -46,6 +52,8 @@ class Gauge(Protocol):
     atom_name: str
     monotone: bool
 
+    @property
+    def dual(self) -> "Gauge": ...
     def value(self, x: Any, time_limit: float | None = None) -> float: ...
     def bounds(self, x: Any, time_limit: float | None = None) -> Bounds: ...
     def estimate(self, x: Array, allowance: float | None) -> float: ...
