@@ -113,7 +113,7 @@ CASES = {
 L1 = Case(cn.KSupportNorm(1), (6,), lambda x: (cp.norm1(x), []))
 HALVES = grouped(cn.GroupNorm, [[0, 2, 3], [1, 4, 5]], [1, 0.5], (6,))
 CASES |= {
-    "multiple": summed((0.3, CASES["latent"])),
+    "multiple": summed((1.3, CASES["latent"])),
     "sum-sparse-group": summed((0.5, CASES["partition"]), (0.3, L1)),
     "sum-tree": summed((0.5, CASES["partition"]), (0.4, HALVES)),
     "sum-latent-l1": summed((0.3, L1), (0.5, CASES["latent"])),

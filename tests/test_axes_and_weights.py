@@ -1,5 +1,7 @@
 """The axis of the group norms, and their infinite weights."""
 
+import json
+
 import cvxpy as cp
 import definitions
 import numpy as np
@@ -106,3 +108,15 @@ def test_a_parameter_may_become_infinite():
         cn.solve(problem)
         np.testing.assert_allclose(x.value, expected)
         np.testing.assert_allclose(norm.prox(V), expected)
+
+
+@pytest.mark.parametrize("kind", [cn.GroupNorm, cn.LatentGroupNorm])
+@pytest.mark.parametrize(("axis", "shape"), [(1, (2, 4)), (None, (2, 2))])
+def test_the_checkers_know_the_axis(kind, axis, shape, tmp_path):
+    norm = kind(PAIRS, [2, INF], axis=axis)
+    unweighted = kind(PAIRS, axis=axis).prox
+    assert "all weights 1" in cn.verify.check_prox(norm, unweighted, shape).diagnosis
+    assert not cn.verify.check_prox(norm, lambda v, t: -norm.prox(v, t), shape).ok
+    cn.verify.export(norm, shape, tmp_path / "norm.json")
+    written = json.loads((tmp_path / "norm.json").read_text())["norm"]
+    assert (written["axis"], written["weights"]) == (axis, [2, "inf"])

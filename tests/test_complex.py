@@ -70,3 +70,38 @@ def test_other_norms_refuse(name):
         with pytest.raises((TypeError, ValueError), match="must be real") as caught:
             member(draw(shape))
         assert "tack" not in str(caught.value)
+
+
+def soft_threshold(v, t):
+    return np.sign(v) * np.maximum(np.abs(v) - t, 0)
+
+
+def test_the_checkers_pass_right_functions():
+    l1, verify = cn.KSupportNorm(1), cn.verify
+    assert verify.check_prox(l1, soft_threshold, 3, dtype=complex).ok
+    assert verify.check_value(l1, lambda x: np.abs(x).sum(), 3, dtype=complex).ok
+    assert verify.check_subgradient(l1, np.sign, 3, dtype=complex).ok
+    assert verify.check_oracle(l1.dual, np.sign, 3, dtype=complex).ok
+    assert verify.check_projection(
+        l1.dual, lambda v, r: v - soft_threshold(v, r), 3, dtype=complex
+    ).ok
+    assert "complex_data" in verify.check_norm(l1, 3, dtype=complex).passed
+    with pytest.raises(ValueError, match="dtype must be real"):
+        verify.check_value(cn.AtomicNorm(np.eye(3)), np.sum, 3, dtype=complex)
+
+
+@pytest.mark.parametrize("name", ["k-support", "overlap", "axis-latent", "forced-partition"])
+@pytest.mark.parametrize("member", ["prox", "value", "subgradient"])
+def test_the_checkers_catch_parts_that_are_taken_apart(name, member):
+    norm, shape, _ = CASES[name]
+    right, unit = getattr(norm, member), 1 if member == "value" else 1j
+
+    def wrong(v, *step):
+        return right(v.real, *step) + unit * right(v.imag, *step)
+
+    report = getattr(cn.verify, f"check_{member}")(norm, wrong, shape, dtype=complex, scales=())
+    assert not report.ok
+    scope = {"np": np, "wrong": wrong}
+    exec(report.test, scope)
+    with pytest.raises(AssertionError):
+        scope["test_wrong"]()

@@ -116,6 +116,8 @@ def _case(norm: Norm, v: Array, rng: Generator) -> dict[str, Any]:
 def _definition(norm: Norm) -> dict[str, Any]:
     if type(norm) in _DEFINITIONS:
         name, *attributes = _DEFINITIONS[type(norm)]
+        if getattr(norm, "axis", 0) != 0:
+            attributes.append("axis")
         return {"type": name} | {attribute: getattr(norm, attribute) for attribute in attributes}
     if type(norm.dual) in _DEFINITIONS:
         return {"type": "dual", "of": _definition(norm.dual)}
@@ -128,7 +130,7 @@ def _plain(item: Any, scale: float = 1.0) -> Any:
         item = item.item()
     if isinstance(item, float):
         return "inf" if item == math.inf else item * scale
-    if isinstance(item, str | int):
+    if isinstance(item, str | int | None):
         return item
     if isinstance(item, dict):
         return {key: _plain(value, scale) for key, value in item.items()}

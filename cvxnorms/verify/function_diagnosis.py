@@ -160,9 +160,13 @@ def _regrouped(norm: GroupNorm | LatentGroupNorm, shape: Shape) -> Iterator[Neig
         seen.append(weights)
     for (label, weights), (p, name) in product(weightings.items(), kinds.items()):
         if label or p != own:
-            other = LatentGroupNorm(groups, weights) if p is None else GroupNorm(groups, weights, p)
+            other = (
+                LatentGroupNorm(groups, weights, norm.axis)
+                if p is None
+                else GroupNorm(groups, weights, p, norm.axis)
+            )
             yield Neighbour(name + label, other)
-    if len(shape) == 2 and (groups.sizes == 1).all():
+    if len(shape) == 2 and norm.axis == 0 and (groups.sizes == 1).all():
         columns = GroupNorm(np.arange(shape[1])[:, None].tolist())
         yield Neighbour("the sum of the columns' lengths (rows for columns)", columns, turned=True)
 
@@ -291,7 +295,7 @@ def _pattern(claim: Claim, answered: list[Trial], wrong: list[Trial], tol: float
     ):
         word = "radius" if isinstance(claim, Projection) else "step"
         return f"It is right when the {word} is 1, so look at how it uses the {word}."
-    if not isinstance(norm := claim.norm, GroupNorm):
+    if not isinstance(norm := claim.norm, GroupNorm) or norm.axis != 0:
         return ""
     shape = tried[0].input.shape
     if not norm.groups.disjoint:
@@ -393,7 +397,9 @@ def _flipped(norm: Norm, v: Array, x: Array) -> str:
     if not flipped.any():
         return ""
     if isinstance(norm, GroupNorm) and (norm.groups.sizes > 1).any():
-        turned, kept = (group_maxima(norm.groups, mask) > 0 for mask in (flipped, products > 0))
+        turned, kept = (
+            group_maxima(norm.groups, norm.as_rows(mask)) > 0 for mask in (flipped, products > 0)
+        )
         if (turned & ~kept).any():
             return named("group", [norm.groups.names[g] for g in np.flatnonzero(turned & ~kept)])
     places = np.argwhere(flipped).tolist()

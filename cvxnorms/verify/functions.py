@@ -23,6 +23,8 @@ from cvxnorms.verify.samples import (
     length,
     points,
     sample,
+    wants_complex,
+    with_random_phases,
     with_scales,
 )
 from cvxnorms.verify.trials import (
@@ -34,6 +36,7 @@ from cvxnorms.verify.trials import (
     Subgradient,
     Trial,
     Value,
+    rounded,
 )
 
 # Ten times the accuracy of the reference.
@@ -52,6 +55,7 @@ def check_prox(
     tol: float | None = None,
     seed: int = 0,
     scales: Iterable[float] = SCALES,
+    dtype: Any = float,
 ) -> Report:
     """Check that ``prox(v, t)`` is argmin ½‖x − v‖² + t·f(x), and say why if it is not.
 
@@ -72,6 +76,8 @@ def check_prox(
     seed : int
     scales : sequence of float
         Each input is also tried at two of these. Pass ``()`` to stay near 1.
+    dtype : float or complex
+        The type of the inputs. Only a monotone norm takes complex ones.
 
     Examples
     --------
@@ -83,7 +89,7 @@ def check_prox(
     'It is the prox of this norm, with the step multiplied by 0.5.'
     """
     kind = SquaredProx if as_choice(squared, "squared", (False, True)) else Prox
-    return _check(kind(norm, prox), shape, tol, seed, scales)
+    return _check(kind(norm, prox), shape, tol, seed, scales, dtype)
 
 
 def check_projection(
@@ -93,6 +99,7 @@ def check_projection(
     tol: float | None = None,
     seed: int = 0,
     scales: Iterable[float] = SCALES,
+    dtype: Any = float,
 ) -> Report:
     """Check that ``project(v, radius)`` is the point nearest to v whose norm is at most `radius`.
 
@@ -105,7 +112,7 @@ def check_projection(
     >>> check_projection(l2, lambda v, r: v * r / max(np.linalg.norm(v), r), 3).ok
     True
     """
-    return _check(Projection(norm, project), shape, tol, seed, scales)
+    return _check(Projection(norm, project), shape, tol, seed, scales, dtype)
 
 
 def check_value(
@@ -115,6 +122,7 @@ def check_value(
     tol: float | None = None,
     seed: int = 0,
     scales: Iterable[float] = SCALES,
+    dtype: Any = float,
 ) -> Report:
     """Check that ``value(x)`` is the norm of x, and say why if it is not.
 
@@ -129,7 +137,7 @@ def check_value(
     >>> check_value(cn.LatentGroupNorm([[0, 1], [1, 2]]), overlapping, 3).diagnosis
     'It is the overlapping group norm (not the latent one).'
     """
-    return _check(Value(norm, value), shape, tol, seed, scales)
+    return _check(Value(norm, value), shape, tol, seed, scales, dtype)
 
 
 def check_oracle(
@@ -139,6 +147,7 @@ def check_oracle(
     tol: float | None = None,
     seed: int = 0,
     scales: Iterable[float] = SCALES,
+    dtype: Any = float,
 ) -> Report:
     """Check that ``oracle(u)`` is a point a of the unit ball that maximises ⟨a, u⟩.
 
@@ -152,7 +161,7 @@ def check_oracle(
     >>> check_oracle(box, np.sign, 3).ok, check_oracle(box, lambda u: np.copysign(1, u), 3).ok
     (True, True)
     """
-    return _check(Oracle(norm, oracle), shape, tol, seed, scales)
+    return _check(Oracle(norm, oracle), shape, tol, seed, scales, dtype)
 
 
 def check_subgradient(
@@ -162,6 +171,7 @@ def check_subgradient(
     tol: float | None = None,
     seed: int = 0,
     scales: Iterable[float] = SCALES,
+    dtype: Any = float,
 ) -> Report:
     """Check that u = ``subgradient(x)`` has dual(u) ≤ 1 and ⟨u, x⟩ = f(x).
 
@@ -175,10 +185,12 @@ def check_subgradient(
     >>> check_subgradient(l1, np.sign, 3).ok, check_subgradient(l1, np.tanh, 3).ok
     (True, False)
     """
-    return _check(Subgradient(norm, subgradient), shape, tol, seed, scales)
+    return _check(Subgradient(norm, subgradient), shape, tol, seed, scales, dtype)
 
 
-def _check(claim: Claim, shape: Any, tol: float | None, seed: int, scales: Any) -> Report:
+def _check(
+    claim: Claim, shape: Any, tol: float | None, seed: int, scales: Any, dtype: Any
+) -> Report:
     shape, scales = checked_shape(claim.norm, shape), checked_scales(scales)
     if not callable(claim.function):
         name = claim.name.removesuffix("_squared")
@@ -189,7 +201,10 @@ def _check(claim: Claim, shape: Any, tol: float | None, seed: int, scales: Any) 
             f"got {tol}."
         )
     rng = np.random.default_rng(as_count(seed, "seed", 0))
-    cases, unchecked = _references(claim, _inputs(claim, shape, rng), rng)
+    inputs = _inputs(claim, shape, rng)
+    if wants_complex(claim.norm, dtype):
+        inputs = [with_random_phases(v, rng) for v in inputs]
+    cases, unchecked = _references(claim, inputs, rng)
     if isinstance(claim, Value):
         gains = [size / length(x) for x, _, size in cases if 0 < size < math.inf]
         claim = replace(claim, gain=max(gains, default=0.0))
@@ -245,7 +260,7 @@ def _in_single_precision(trials: list[Trial]) -> bool:
     if any(trial.single for trial in trials):
         return True
     results = np.concatenate([[], *(np.ravel(trial.got) for trial in trials if not trial.fault)])
-    digits = np.frexp(results)[0]
+    digits = np.frexp([results.real, results.imag])[0]
     return bool((np.float32(digits) == digits).all() and (np.float16(digits) != digits).any())
 
 
@@ -277,19 +292,19 @@ def _half_space(claim: Oracle, trial: Trial, tol: float, digits: int) -> list[st
     v, got, expected = trial.input, trial.got, trial.expected
     if trial.fault:
         return ["assert np.isfinite(got).all()"]
+    real = ".real" * np.iscomplexobj(v)
     if claim.shortfall(v, got, expected) > tol:
         least = inner(v, expected) - tol * length(v) * (length(expected) or length(got))
-        return [f"assert np.vdot(got, v) >= {least:.{digits}g}"]
+        return [f"assert np.vdot(got, v){real} >= {least:.{digits}g}"]
     nearest = claim.ball.project(got, 1.0)
     normal = (got - nearest) / length(got - nearest)
     return [
         f"normal = {_literal(normal, digits)}  # to a plane that has the ball on one side",
-        f"assert np.vdot(got, normal) <= {inner(normal, got + nearest) / 2:.{digits}g}",
+        f"assert np.vdot(got, normal){real} <= {inner(normal, got + nearest) / 2:.{digits}g}",
     ]
 
 
 def _literal(x: Any, digits: int = 17) -> str:
     x = np.asarray(x)
-    entries = [float(f"{entry:.{digits}g}") + 0.0 for entry in x.ravel()]
-    text = repr(np.reshape(entries, x.shape).tolist()).replace("inf", "np.inf")
+    text = repr(rounded(x, digits).tolist()).replace("inf", "np.inf")
     return f"np.array({text})" if x.ndim else text

@@ -21,7 +21,15 @@ from cvxnorms.norms.base import Norm
 from cvxnorms.results import Decomposition
 from cvxnorms.tolerances import NOISE
 from cvxnorms.verify.reports import NormReport
-from cvxnorms.verify.samples import checked_shape, length, sample
+from cvxnorms.verify.samples import (
+    Sample,
+    checked_shape,
+    inner,
+    length,
+    sample,
+    wants_complex,
+    with_random_phases,
+)
 
 # Each law combines a few results, of which values are promised to 1e-9 and proxes to 1e-8.
 VALUE_ERROR = 1e-8
@@ -162,8 +170,12 @@ def conic_form(norm: Norm, shape: Shape, rng: Generator) -> None:
 def atom(norm: Norm, shape: Shape, rng: Generator) -> None:
     """A plain CVXPY solve with the atom finds the prox, to the solver's accuracy."""
     _ConicOnly.of(norm, shape)
-    v, t, x, size = sample(norm, shape, rng)
-    z = cp.Variable(shape)
+    _solves_plainly(norm, sample(norm, shape, rng))
+
+
+def _solves_plainly(norm: Norm, prox: Sample) -> None:
+    v, t, x, size = prox
+    z = cp.Variable(v.shape, complex=np.iscomplexobj(v))
     problem = cp.Problem(cp.Minimize(cp.sum_squares(z - v) / 2 + t * norm(z)))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
@@ -220,6 +232,19 @@ def pickling(norm: Norm, shape: Shape, rng: Generator) -> None:
     _near("After pickling, prox(v, t)", twin.prox(v, t), x, length(v))
 
 
+def complex_data(norm: Norm, shape: Shape, rng: Generator) -> None:
+    """The prox at a complex point meets its conditions in Re⟨u, x⟩, and the atom agrees with it."""
+    real, t, _, size = sample(norm, shape, rng)
+    x = norm.prox(v := with_random_phases(real, rng), t)
+    _equal("With phases, f(prox(v, t))", norm.value(x), size)
+    _in_dual_ball("v − prox(v, t)", norm, v - x, t, length(v))
+    product, paid = inner(v - x, x), t * size
+    holds = abs(product - paid) <= POINT_ERROR * length(v) ** 2
+    _require(holds, f"For x = prox(v, t), Re⟨v − x, x⟩ = {product} but t·f(x) = {paid}.")
+    _ConicOnly.of(norm, shape)
+    _solves_plainly(norm, Sample(v, t, x, size))
+
+
 Law = Callable[[Norm, Shape, Generator], None]
 
 #: Each law by its name. ``law(norm, shape, rng)`` raises `AssertionError` or `NotApplicable`.
@@ -235,7 +260,7 @@ LAWS: Mapping[str, Law] = MappingProxyType(
 )
 
 
-def check_norm(norm: Norm, shape: Any, seed: int = 0) -> NormReport:
+def check_norm(norm: Norm, shape: Any, seed: int = 0, dtype: Any = float) -> NormReport:
     """Run every law in `LAWS` on a norm, at random points of one shape.
 
     The laws hold for any gauge, so the norm may be asymmetric, 0 on a subspace or infinite outside
@@ -247,6 +272,8 @@ def check_norm(norm: Norm, shape: Any, seed: int = 0) -> NormReport:
     shape : int or tuple of int
         Keep it small: the laws make about a hundred calls, each of which may be a conic solve.
     seed : int
+    dtype : float or complex
+        With complex, one more law checks the operators and the atom on complex data.
 
     Examples
     --------
@@ -257,7 +284,8 @@ def check_norm(norm: Norm, shape: Any, seed: int = 0) -> NormReport:
     """
     shape, seed = checked_shape(norm, shape), as_count(seed, "seed", 0)
     passed, failed, not_applicable = [], {}, {}
-    for name, law in LAWS.items():
+    laws = {**LAWS, "complex_data": complex_data} if wants_complex(norm, dtype) else LAWS
+    for name, law in laws.items():
         try:
             law(norm, shape, np.random.default_rng(seed))
         except NotApplicable as reason:

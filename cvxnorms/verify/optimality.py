@@ -110,7 +110,7 @@ def group_maxima(groups: Groups, values: Any) -> Array:
 
 def _violations(norm: Norm, x: Array, u: Array, words: Words) -> Iterator[Violation]:
     """Those of u ∈ ∂f(x)."""
-    if isinstance(norm, GroupNorm):
+    if isinstance(norm, GroupNorm) and norm.axis == 0 and np.isfinite(norm.weights).all():
         groups, weights = norm.groups.take(norm.weights > 0), norm.weights[norm.weights > 0]
         free = groups.uncovered(len(x))
         if (moved := free[_row_sums(np.abs(u[free])) > RATIO_ERROR * inf_norm(u)]).size:
@@ -166,7 +166,7 @@ def _atoms(norm: Norm, x: Array, u: Array) -> Iterator[Parts]:
         groups, weights = norm.groups.take(norm.weights > 0), norm.weights[norm.weights > 0]
         used = dict(zip(terms.names or (), np.where(active, along, np.nan), strict=True))
         along = np.array([used.get(name, np.nan) for name in groups.names])
-        sizes = np.sqrt(group_sums(groups, np.abs(u) ** 2)) / weights
+        sizes = np.sqrt(group_sums(groups, np.abs(norm.as_rows(u)) ** 2)) / weights
         yield Parts("group", groups.names, ~np.isnan(along), sizes, along)
     else:
         noun = "atom" if terms.left is None else "rank-one term"

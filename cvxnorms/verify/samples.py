@@ -11,6 +11,7 @@ from numpy.random import Generator
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.inputs import as_array, as_shape
 from cvxnorms.norms.base import Norm
+from cvxnorms.norms.moduli import check_monotone
 
 T = TypeVar("T")
 
@@ -52,6 +53,19 @@ def checked_shape(norm: Norm, shape: Any) -> Shape:
         )
     norm.check_shape(shape := as_shape(shape))
     return shape
+
+
+def wants_complex(norm: Norm, dtype: Any) -> bool:
+    if np.dtype(dtype) not in (np.float64, np.complex128):
+        raise ValueError(f"dtype must be float or complex, got {dtype!r}.")
+    if wanted := np.dtype(dtype) == np.complex128:
+        check_monotone(norm, "dtype", ValueError)
+    return wanted
+
+
+def with_random_phases(v: Array, rng: Generator) -> Any:
+    """The moduli keep their zeros, their ties and their structure."""
+    return v * np.exp(2j * np.pi * rng.random(v.shape))
 
 
 def natural_step(norm: Norm, v: Array) -> float:

@@ -294,7 +294,7 @@ def _least(reference: Reference, loss: cp.Expression, *limits: cp.Constraint) ->
 def _group_sizes(norm: Grouped, x: Array) -> dict[Hashable, float]:
     """The largest entry of each group, or of its piece if the norm splits x into pieces."""
     if isinstance(norm, GroupNorm):
-        return dict(zip(norm.groups.names, group_maxima(norm.groups, x), strict=True))
+        return dict(zip(norm.groups.names, group_maxima(norm.groups, norm.as_rows(x)), strict=True))
     terms = norm.decompose(x)
     if not terms.names:
         return {}

@@ -94,7 +94,8 @@ class Claim:
         except (TypeError, ValueError):
             array = isinstance(result, np.ndarray)
             kind = f"an array of {result.dtype}" if array else type(result).__name__
-            return result, f"returns {kind} instead of real numbers"
+            wanted = "complex" if np.iscomplexobj(expected) else "real"
+            return result, f"returns {kind} instead of {wanted} numbers"
         if got.shape != expected.shape:
             return got, f"returns the shape {got.shape} instead of {expected.shape}"
         answer = got.item() if isinstance(self, Value) else got
@@ -220,13 +221,14 @@ def shrink(claim: Claim, trial: Trial, tol: float, alike: Callable[[Trial], bool
         shorter = t and claim.degrees[0] and t * length(v) / (length(trial.input) or 1)
         if not (adopt(v, t) or (shorter and adopt(v, shorter))) and len(chunk) > 1:
             chunks.extend(np.array_split(chunk, 2))
-    any(adopt(_rounded(trial.input, digits), trial.step) for digits in (1, 2, 4))
+    any(adopt(rounded(trial.input, digits), trial.step) for digits in (1, 2, 4))
     if (t := trial.step) is not None:
-        any(adopt(trial.input, float(_rounded(t, digits))) for digits in (1, 2, 4, 6))
+        any(adopt(trial.input, float(rounded(t, digits))) for digits in (1, 2, 4, 6))
     return trial
 
 
-def _rounded(x: Any, digits: int) -> Array:
-    rounded = np.array(x, dtype=float)
-    rounded[rounded != 0] = [float(f"{entry:.{digits}g}") for entry in rounded[rounded != 0]]
-    return rounded + 0.0  # which turns −0 into 0
+def rounded(x: Any, digits: int) -> Array:
+    """To this many significant digits, in each part of a complex number."""
+    kind = complex if np.iscomplexobj(x) else float
+    entries = [kind(f"{entry:.{digits}g}") + 0.0 for entry in np.ravel(x)]  # −0 becomes 0
+    return np.reshape(entries, np.shape(x))
