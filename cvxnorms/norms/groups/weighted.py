@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import NDArray
 
 from cvxnorms.arrays import Array, Indices, Mask, Shape
 from cvxnorms.bridge.atom import make_atom
@@ -88,7 +89,7 @@ class WeightedGroups(Norm):
         atom = self.with_weights(np.ones(len(self.groups)))(x)
         return make_atom(atom.norm, atom.cones, atom.args[0], self._weights)
 
-    def as_rows(self, x: Array) -> Array:
+    def as_rows(self, x: NDArray[Any]) -> NDArray[Any]:
         """x as a vector or a matrix, whose rows the groups index."""
         return as_rows(x, self.axis)
 
