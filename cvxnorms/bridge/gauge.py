@@ -28,6 +28,8 @@ class Traits(NamedTuple):
         The kinds of cone in the conic form, from `cvxnorms.cones`. None finds them by compiling it.
     constraints : int
         About how many constraints the conic form takes in CVXPY.
+    separable : bool
+        Whether it is a weighted ℓ1 norm. Its sum with a monotone norm then has a closed-form prox.
     fast_dual : bool
         Whether neither the norm nor its dual needs a conic solve.
     direct : "prox", "prox_squared" or "project"
@@ -39,6 +41,7 @@ class Traits(NamedTuple):
     fast_prox: bool | None = None
     cones: frozenset[int] | None = None
     constraints: int = 1
+    separable: bool = False
     fast_dual: bool = False
     direct: str = "prox"
 
@@ -63,6 +66,9 @@ class Gauge(Protocol):
     def traits(self, shape: Shape) -> Traits: ...
     def has_fast_prox(self, shape: Shape) -> bool: ...
     def with_weights(self, *weights: Array) -> "Gauge": ...
+    def plus_l1(self, factor: float) -> "Gauge": ...
+    def __add__(self, other: Any) -> "Gauge": ...
+    def __mul__(self, factor: Any) -> "Gauge": ...
 
     def conic_form(self, x: cp.Expression) -> Model | Form: ...
     def matrix_form(self, shape: Shape) -> Form: ...

@@ -22,6 +22,7 @@ from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_array, as_expression, as_nonnegative, is_single
 from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.equality import attribute_hash, attributes, same
+from cvxnorms.norms.moduli import check_monotone, take_complex
 from cvxnorms.norms.overrides import call_override, is_running
 from cvxnorms.norms.step_size import prox_near_threshold, search_step
 from cvxnorms.results import Bounds, Decomposition
@@ -56,22 +57,30 @@ class Norm:
     array([2.4, 3.2, 0. ])
     """
 
-    #: Whether the norm depends on |x| alone and grows with it, so that it takes convex arguments.
+    #: Whether the norm depends on |x| alone and grows with it, so that it takes convex arguments
+    #: and complex ones.
     monotone = False
     #: How the atom prints. It defaults to the name of the class.
     atom_name = "Norm"
     #: Whether the norm changes with the value of a CVXPY parameter.
     has_parameters = False
 
+    # NumPy's numbers then leave `c * f` to the norm.
+    __array_ufunc__ = None
+
     def __init_subclass__(cls) -> None:
         if "atom_name" not in vars(cls):
             cls.atom_name = cls.__name__
+        take_complex(cls)
 
     # What users call.
 
     def __call__(self, x: Any) -> cp.Expression:
         """The norm of x, as a CVXPY expression."""
-        x = as_expression(x, f"The argument of {self.atom_name}")
+        x = as_expression(x, name := f"The argument of {self.atom_name}")
+        if x.is_complex():
+            check_monotone(self, name, ValueError)
+            x = cp.abs(x)
         self.check_shape(x.shape)
         return make_atom(self, self._cones(x.shape) or self.matrix_form(x.shape).cones.present, x)
 
@@ -110,13 +119,15 @@ class Norm:
         Like the other operators, it raises `AccuracyError` if `time_limit` seconds do not suffice.
         """
         (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
-        return _times(self.compute_prox(v, t / unit, budget), unit) if t and unit else v * unit
+        if not (t and unit):
+            return self._with_forced_zeros(v) * unit
+        return _times(self.compute_prox(v, t / unit, budget), unit)
 
     def prox_squared(self, v: Any, t: float = 1.0, time_limit: float | None = None) -> Array:
         """argmin ½‖x − v‖² + t·f(x)², to 1e-8 or better relative to v."""
         (v, unit), t, budget = self._argument(v, "v"), as_nonnegative(t, "t"), Budget(time_limit)
         if not (t and unit):
-            return v * unit
+            return self._with_forced_zeros(v) * unit
         return _times(self._inherited_composed_prox(v, Penalty(quadratic=t), budget), unit)
 
     def project(self, v: Any, radius: float = 1.0, time_limit: float | None = None) -> Array:
@@ -126,6 +137,27 @@ class Norm:
         if not unit:
             return v * unit
         return _times(self._inherited_composed_prox(v, Penalty(radius=radius / unit), budget), unit)
+
+    def __add__(self, other: Any) -> "Norm":
+        """The sum of two norms. Adding 0 changes nothing, so that `sum` takes norms."""
+        from cvxnorms.norms.sums import total
+
+        if isinstance(other, Norm):
+            return total(self, other)
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __mul__(self, factor: Any) -> "Norm":
+        """The norm times a positive number."""
+        from cvxnorms.norms.sums import multiple
+
+        if isinstance(factor, cp.Expression | Norm):
+            raise TypeError(
+                f"The factor of a norm must be a number, got {factor!r}. "
+                "A Parameter may multiply the atom: lam * f(x)."
+            )
+        return multiple(as_nonnegative(factor, "The factor of a norm"), self)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -215,6 +247,8 @@ class Norm:
 
     def compute_estimate(self, x: Array, allowance: float, budget: Budget) -> Bounds:
         """Rough bounds at a solver's point, which may miss the domain by `allowance`, or be 0."""
+        if inf_norm(x - (zeroed := self._with_forced_zeros(x))) <= allowance:
+            x = zeroed
         bounds = self._bounds(x, budget, ESTIMATE_GAP)
         if bounds.upper < math.inf and bounds.gap <= ESTIMATE_GAP:
             return bounds
@@ -235,6 +269,12 @@ class Norm:
     def with_weights(self, *weights: Array) -> "Norm":
         """The norm at these values of the atom's further arguments."""
         return self
+
+    def plus_l1(self, factor: float) -> "Norm":
+        """The norm plus a multiple of the sum of all magnitudes."""
+        from cvxnorms.norms.groups.k_support import L1Norm
+
+        return self + factor * L1Norm()
 
     def matrix_form(self, shape: Shape) -> Form:
         """The conic form, as matrices."""
@@ -273,6 +313,7 @@ class Norm:
 
     def search_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         """`compute_composed_prox`, by a search over the step of the prox."""
+        v = self._with_forced_zeros(v)
         inside, size = v.copy(), self._value(v, budget)
         if size == math.inf:  # a vanishing step leads to the nearest point of the domain
             inside = conic_prox(self, v, Penalty(), budget)
@@ -332,6 +373,10 @@ class Norm:
             return blocks.cones() if blocks else None
         return cones
 
+    def _with_forced_zeros(self, x: Array) -> Array:
+        """x, with 0 in the entries that are 0 wherever the norm is finite. It may be x itself."""
+        return x
+
     def _argument(self, x: Any, name: str) -> tuple[Array, float]:
         """x in a unit in which its squares are safe, and that unit; 0 if x is 0."""
         if type(x) is not np.ndarray or x.dtype != np.float64:
@@ -365,6 +410,9 @@ class Norm:
                 "return points where it is finite."
             )
         return bounds
+
+
+take_complex(Norm)
 
 
 class DualNorm(Norm):
@@ -405,6 +453,7 @@ class DualNorm(Norm):
             definite=primal.finite,
             fast_prox=self.dual.has_fast_prox(shape) or self.dual._overrides("project"),
             cones=self.dual._cones(shape),
+            separable=False,
             direct={"prox": "project", "project": "prox"}.get(primal.direct, primal.direct),
         )
 
