@@ -88,7 +88,7 @@ class Reference:
     """Solves a borrowed problem, as the least sum of `terms` under `constraints`.
 
     The terms leave out the objective's constant, so that it can neither round a difference away
-    nor loosen a solve. If no solve finds a point, the units are taken at `stand_in`.
+    nor loosen a solve. It starts from `stand_in`, where the units are taken if it finds no point.
     """
 
     def __init__(
@@ -124,10 +124,10 @@ class Reference:
         return max((self._bounds[1] - self._bounds[0]) / self.unit, LEAST_UNCERTAINTY)
 
     def solve(self, objective: cp.Expression, *limits: cp.Constraint) -> Certificate | None:
-        """Minimise under the problem's constraints and these. None if no solver has a point."""
+        """Minimise from the point loaded, under the constraints and these. None if that fails."""
         problem = cp.Problem(cp.Minimize(objective), [*self.constraints, *limits])
         with suppress(AccuracyError):
-            return solve(problem, self._accuracy, self.time_limit)
+            return solve(problem, self._accuracy, self.time_limit, warm_start=True)
         return None
 
     def measure(self, point: Point) -> Measures:
@@ -173,7 +173,7 @@ class Reference:
     def _improve(self, terms: list[cp.Expression]) -> str | None:
         """Solve with these terms, and adopt them if that narrows the bounds. Returns the status."""
         variables = self.evaluator.variables
-        self.evaluator.assign([None] * len(variables))
+        self.evaluator.assign(self.point)
         found = self.solve(total(terms))
         if found is None or any(variable.value is None for variable in variables):
             return found.status if found else None
