@@ -120,3 +120,28 @@ def test_the_checkers_know_the_axis(kind, axis, shape, tmp_path):
     cn.verify.export(norm, shape, tmp_path / "norm.json")
     written = json.loads((tmp_path / "norm.json").read_text())["norm"]
     assert (written["axis"], written["weights"]) == (axis, [2, "inf"])
+
+
+@pytest.mark.parametrize("p", [2, INF])
+def test_an_infinite_weight_inside_a_tree(p):
+    norm = cn.GroupNorm([[0, 1, 2, 3], [0, 1], [3]], [1, INF, 0], p)
+    rest = cn.GroupNorm([[0, 1]], p=p).prox(V[2:])
+    np.testing.assert_allclose(norm.prox(V), [0, 0, *rest], rtol=1e-15)
+
+
+@pytest.mark.parametrize("atom", [cn.group_norm, cn.latent_group_norm])
+def test_lambda_max_and_active_skip_a_forced_group(atom):
+    x, lam = cp.Variable((1, 4)), cp.Parameter(nonneg=True)
+    penalty = atom(x, {"a": [0, 1], "b": [2, 3]}, [1, INF], axis=1)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - V[None]) / 2 + lam * penalty))
+    assert cn.lambda_max(problem, lam) == pytest.approx(5)
+    lam.value = 1
+    assert cn.solve(problem).active() == ("a",)
+
+
+def test_lambda_max_of_a_sum():
+    x, lam, norm = cp.Variable(4), cp.Parameter(nonneg=True), cn.GroupNorm(PAIRS)
+    size = norm(x) + cp.norm1(x)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - V) / 2 + lam * size))
+    # Past 5, soft thresholding leaves one entry, and its group vanishes at 12 − λ = λ.
+    assert cn.lambda_max(problem, lam) == pytest.approx(6)

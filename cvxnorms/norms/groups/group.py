@@ -19,7 +19,7 @@ from cvxnorms.inputs import as_choice
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.forms import zero_form
 from cvxnorms.norms.groups.latent import GroupBlocks
-from cvxnorms.norms.groups.layout import row_shape
+from cvxnorms.norms.groups.layout import from_rows, row_shape
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
 from cvxnorms.norms.groups.weighted import (
     Axis,
@@ -186,11 +186,18 @@ class GroupNorm(WeightedGroups):
             return self.search_prox(v, penalty, budget)
         return super().compute_composed_prox(v, penalty, budget)
 
-    @on_rows
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
-        thresholds = self.weights * min(t, LONGEST_STEP)
+        arranged = self._arranged(v.shape)
+        if arranged and self._levels is None:
+            return arranged.compute_prox(v, t, budget)
+        thresholds = self.weights * min(t or math.ulp(0), LONGEST_STEP)  # inf·0 would be NaN
         if self._levels is not None:
-            return shrink(v, self._levels, thresholds, self.p)
+            if not arranged:
+                return shrink(v, self._levels, thresholds, self.p)
+            # The closed form zeroes the forced groups faster than they could be left out.
+            thresholds = np.minimum(thresholds, LONGEST_STEP)
+            shrunk = shrink(self.as_rows(v), self._levels, thresholds, self.p)
+            return from_rows(shrunk, v.shape, self.axis)
         # A group is zero once its threshold reaches its dual length, so larger ones change nothing.
         enough = 2 * self._dual_lengths(v, self.groups)
         thresholds = np.minimum(thresholds, np.where(enough, enough, inf_norm(v)))

@@ -34,6 +34,15 @@ def as_rows(x: Any, axis: int | None) -> Any:
     return (x if axis is None else x.swapaxes(0, axis)).reshape(row_shape(x.shape, axis))
 
 
+def from_rows(rows: Array, shape: Shape, axis: int | None) -> Array:
+    """The inverse of `as_rows`."""
+    if axis is None:
+        return rows.reshape(shape)
+    swapped = list(shape)
+    swapped[0], swapped[axis] = shape[axis], shape[0]
+    return rows.reshape(swapped).swapaxes(0, axis)
+
+
 class Layout:
     """Arrays of `shape` as rows, of which the `forced` ones must be 0."""
 
@@ -47,11 +56,7 @@ class Layout:
 
     def array(self, rows: Array) -> Array:
         """The array with these rows, and zeros in the forced ones."""
-        if self.axis is None:
-            return self._zeroed(rows).reshape(self.shape)
-        shape = list(self.shape)
-        shape[0], shape[self.axis] = shape[self.axis], shape[0]
-        return self._zeroed(rows).reshape(shape).swapaxes(0, self.axis)
+        return from_rows(self._zeroed(rows), self.shape, self.axis)
 
     def holds(self, x: Array) -> bool:
         return not (self.forced.size and as_rows(x, self.axis)[self.forced].any())
