@@ -94,3 +94,12 @@ def test_a_path_over_the_weight_of_one_term(first):
     for share.value, found in zip(shares, solutions, strict=True):
         problem.solve(cp.CLARABEL)
         np.testing.assert_allclose(found, x.value, atol=1e-4)
+
+
+def test_each_term_has_its_decomposition():
+    x = cp.Variable(8)
+    terms = cn.k_support_norm(x, 1), f(x)
+    result = cn.solve(cp.Problem(cp.Minimize(cp.sum_squares(A @ x - y) + terms[0] + terms[1])))
+    assert result.route == "proximal"
+    for term in terms:
+        assert result.decomposition(term).weights.sum() == pytest.approx(term.value)

@@ -47,14 +47,14 @@ class Memo(Tag):
         return bool(self._solved) and all(map(np.array_equal, arguments, self._solved))
 
     def keep(self, arguments: list[Array], value: float) -> None:
-        """A value that is already known at these arguments stays."""
-        self.recall(arguments, lambda: value)
+        self._last = [np.array(argument) for argument in arguments], value
 
     def recall(self, arguments: list[Array], compute: Callable[[], float]) -> float:
         last = self._last
-        if not (last and all(map(np.array_equal, arguments, last[0]))):
-            self._last = last = [np.array(argument) for argument in arguments], compute()
-        return last[1]
+        if last and all(map(np.array_equal, arguments, last[0])):
+            return last[1]
+        self.keep(arguments, value := compute())
+        return value
 
 
 class NormAtom(internals.Atom):

@@ -356,5 +356,3 @@ class Recognised:
         for constraint in self._problem.constraints if z is not None else []:
             dual[constraint.id] = np.reshape(self._dual_factor * np.asarray(z), constraint.shape)
         internals.set_solution(self._problem, status, value, primal, dual, seconds)
-        for atom in self.summands if x is not None else []:
-            atom.numeric(atom.present_arguments())  # which the atom remembers

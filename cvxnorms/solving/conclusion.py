@@ -10,6 +10,7 @@ import numpy as np
 from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.bridge.atom import atoms_in
 from cvxnorms.bridge.evaluation import objective_if_feasible
+from cvxnorms.bridge.recognition import Recognised
 from cvxnorms.bridge.trees import identity
 from cvxnorms.budget import Budget
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED
@@ -98,6 +99,11 @@ def _evaluated(problem: cp.Problem, solved: Solved, budget: Budget) -> tuple[flo
 def _evaluations(problem: cp.Problem, solved: Solved) -> Iterator[Evaluation]:
     """Each norm at the solution. An atom whose value the solve proved is told that value."""
     atoms, (form, outcome) = {atom.memo.number: atom for atom in atoms_in(problem)}, solved
+    if isinstance(form, Recognised) and form.summands:
+        x = outcome.primal_duals[0].x
+        for atom in form.summands:
+            yield Evaluation(atom.memo.number, identity(atom.args[0]), atom.present_norm(), x, None)
+        return
     # Inner atoms come first, so that their values are known when an outer argument is read.
     for number, at, violation in zip(
         form.atom_numbers, outcome.primal_duals, outcome.violations, strict=True
