@@ -337,3 +337,18 @@ def test_a_linear_map_and_its_columns_against_the_matrix(seed):
         A.columns(kept).apply(v[kept]), matrix[:, kept] @ v[kept], atol=1e-10
     )
     np.testing.assert_allclose(A.columns(kept).adjoint(v), v @ matrix[:, kept], atol=1e-10)
+
+
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+def test_the_default_budget_covers_the_whole_solve_of_an_np_hard_norm(solver, monkeypatch):
+    monkeypatch.setattr("cvxnorms.budget.DEFAULT_SEARCH_SECONDS", 0.3)
+    Y, Z = np.random.default_rng(0).standard_normal((50, 50)), cp.Variable((50, 50))
+    loss = cp.sum_squares(Z - Y) / 2
+    problem = cp.Problem(cp.Minimize(loss + 5 * cn.kq_trace_norm(Z, 20, 20)))
+    with pytest.warns(cn.AccuracyWarning):
+        result = cn.solve(problem, solver=solver)
+    assert result.status == "user_limit"
+    assert result.lower < result.upper <= np.sum(Y**2) / 2 * (1 + 1e-9)
+    gain = np.sum(Y**2) / 2 - result.lower
+    assert result.gap_of_gain == pytest.approx((result.upper - result.lower) / gain)
+    assert "of the gain over 0" in repr(result)

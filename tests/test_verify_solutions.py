@@ -319,3 +319,18 @@ def test_one_large_row_does_not_hide_the_others(kind):
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [1, 0])), [constraint])
     assert check_solution(problem, {x: [[1], [1]]}).ok
     assert check_solution(problem, {x: [1, -1]}).infeasibility > 0.5
+
+
+def test_a_large_fit_is_checked_and_explained_without_a_copy_of_its_data():
+    norm = cn.GroupNorm(cn.Groups.from_sizes([10] * 400))
+    made = cn.verify.planted(norm, 4000, 300)
+    w = cp.Variable(4000)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(made.A @ w - made.b) / 2 + made.lam * norm(w)))
+    tracemalloc.start()
+    right, wrong = (cn.verify.check_solution(problem, {w: c * made.x}) for c in (1, 1.02))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert right.ok
+    assert not wrong.ok
+    assert "residual" in wrong.diagnosis
+    assert peak < made.A.nbytes

@@ -168,7 +168,7 @@ class _Summands:
             self.losses.append(_LossTerm(make, weights, argument, steps))
 
     def _add_linear(self, node: Any, weights: Array) -> None:
-        """A linear term in a loss's argument joins that loss, whose conjugate then allows for it."""
+        """A linear term in a loss's argument joins that loss, whose conjugate allows for it."""
         if node.is_constant():
             self.constant += float(weights @ constant(node).ravel())
             return
@@ -280,7 +280,7 @@ class Recognised:
         return term, Penalty(radius=radius)
 
     def _composite(self, objective: _Summands, penalty: Penalty) -> Composite:
-        """In the unknown z that starts with the norm's argument: the variables are steps(z) + shift."""
+        """In an unknown z that starts with the norm's argument. The variables are affine in z."""
         size, argument = self.size, self.atom.args[0]
         self._change, self._shift = self._from_argument(argument)
         maps, offsets, parts = [], [], []

@@ -9,10 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.transforms import indicator
 
-from cvxnorms.arrays import Array
+from cvxnorms.arrays import Array, Shape
+from cvxnorms.bridge.affine import Unrecognised, affine_map
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.internals import AffAtom, QuadForm
+from cvxnorms.bridge.trees import rewritten
 from cvxnorms.budget import Budget
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.results import Bounds
@@ -202,6 +204,33 @@ def affine_parts(expression: cp.Expression) -> list[cp.Expression]:
     if expression.is_affine():
         return [expression]
     return [part for argument in expression.args for part in affine_parts(argument)]
+
+
+def gradient(expression: cp.Expression, variable: cp.Variable) -> Any:
+    """The gradient of a smooth scalar expression at the present point, or None if it has none.
+
+    CVXPY's own makes many sparse copies of a design matrix, so it is kept from the affine parts.
+    """
+    parts = {id(part): part for part in affine_parts(expression)}
+    variables = expression.variables()
+    firsts = np.cumsum([0, *(v.size for v in variables)])
+    starts = {v.id: first for v, first in zip(variables, firsts, strict=False)}
+    try:
+        maps = {key: affine_map(part, starts, firsts[-1])[0] for key, part in parts.items()}
+    except Unrecognised:
+        return _reshaped(expression.grad[variable], variable.shape)
+    proxies = {key: cp.Variable(part.shape, value=dense(part.value)) for key, part in parts.items()}
+    slopes = rewritten(expression, lambda node, original: proxies.get(id(original), node)).grad
+    if any(slope is None for slope in slopes.values()):
+        return None
+    whole = sum(
+        maps[key].adjoint(_reshaped(slopes[p], p.shape).ravel()) for key, p in proxies.items()
+    )
+    return np.reshape(np.ravel(whole)[starts[variable.id] :][: variable.size], variable.shape)
+
+
+def _reshaped(slope: Any, shape: Shape) -> Any:
+    return None if slope is None else dense(slope).reshape(shape, order="F")
 
 
 def expanded(term: cp.Expression) -> cp.Expression:

@@ -2,20 +2,21 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from cvxnorms.arrays import Array
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.trees import nodes, rewritten
 from cvxnorms.errors import AccuracyError
 from cvxnorms.groups import Groups
-from cvxnorms.bridge.gauge import Gauge
+from cvxnorms.norms.base import Norm
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
-from cvxnorms.verify.expressions import Point, dense, inf_norm, is_smooth, number, total
+from cvxnorms.verify.expressions import Point, dense, gradient, inf_norm, is_smooth, number, total
 from cvxnorms.verify.optimality import (
     RATIO_ERROR,
     Words,
@@ -47,14 +48,15 @@ BLAMED = 0.1
 class Penalised(NamedTuple):
     """An array under a norm, with minus the gradient of the loss in it.
 
-    `lam` is None if the norm is bounded instead. `designs` are matrices that multiply x.
+    `lam` is None if the norm is bounded instead. `column_sizes` are those of matrices that
+    multiply x.
     """
 
-    norm: Gauge
+    norm: Norm
     x: Array
     residual: Array
     lam: float | None
-    designs: list[Array]
+    column_sizes: list[Array]
 
 
 class Free(NamedTuple):
@@ -153,28 +155,36 @@ def _not_stationary(free: Free, alone: bool) -> str:
 
 
 def _broken_condition(block: Penalised) -> str:
-    norm, x, residual, lam, designs = block
+    norm, x, residual, lam, column_sizes = block
     t = multiplier(norm, x, residual) if lam is None else lam
     if lam is None and holds(norm, x, residual, t):
         return f"It solves the problem with the radius {norm.bounds(x).upper:.4g}."
     found = violation(norm, x, residual, t, Words("residual −∇loss")) if t > 0 else None
     if found is None:
         return ""
-    for design in designs if np.count_nonzero(x) > 2 else []:  # fewer could fit by chance
+    for sizes in column_sizes if np.count_nonzero(x) > 2 else []:  # fewer could fit by chance
         # A penalty on S·x has the same condition, for S·x and the residual over S.
-        for sizes in design.std(axis=0), np.linalg.norm(design, axis=0):
-            s = sizes.reshape(x.shape if sizes.size == x.size else (-1, 1))
-            if s.all() and holds(norm, s * x, residual / s, multiplier(norm, s * x, residual / s)):
-                cause = "The ratios follow the columns' sizes, as if those were standardised."
-                return f"{found.text} {cause}"
+        s = sizes.reshape(x.shape if sizes.size == x.size else (-1, 1))
+        if s.all() and holds(norm, s * x, residual / s, multiplier(norm, s * x, residual / s)):
+            cause = "The ratios follow the columns' sizes, as if those were standardised."
+            return f"{found.text} {cause}"
     return found.text
+
+
+def _column_sizes(A: Any) -> list[Array]:
+    """Their standard deviations and their root mean squares, without a copy of a dense A."""
+    squares = A.multiply(A).sum(axis=0) if sp.issparse(A) else np.einsum("ij,ij->j", A, A)
+    squares, means = np.ravel(squares) / A.shape[0], np.ravel(A.mean(axis=0))
+    return [np.sqrt(np.maximum(squares - means**2, 0)), np.sqrt(squares)]
 
 
 def _blocks(reference: Reference | PlantedReference, point: Point) -> Iterator[Penalised | Free]:
     """The parts of the point whose optimality conditions need no multiplier from a solve."""
     if isinstance(reference, PlantedReference):
         p, residuals = reference.problem, reference.residuals(point)
-        yield Penalised(p.norm, point[0], residuals[0], None if p.radius else p.lam, [p.A])
+        yield Penalised(
+            p.norm, point[0], residuals[0], None if p.radius else p.lam, _column_sizes(p.A)
+        )
         if p.intercept is not None:
             yield Free("the intercept", point[1], p.intercept, residuals[1])
         return
@@ -188,19 +198,17 @@ def _blocks(reference: Reference | PlantedReference, point: Point) -> Iterator[P
             continue
         if any(variable.attributes[name] for name in ("symmetric", "diag", "sparsity")):
             continue
-        if (gradient := total(smooth).grad[variable]) is None:
+        if (slope := gradient(total(smooth), variable)) is None:
             continue
-        residual, free = -dense(gradient).reshape(x.shape, order="F"), np.ones(x.shape, bool)
+        residual, free = -slope, np.ones(x.shape, bool)
         if rest or limits:
             found = _as_norm(rest[0] if rest else limits[0].args[0], variable)
             if found is None or (limits and not _is_upper_bound(limits[0])):
                 continue
             norm, index, lam = found
-            data = [dense(c.value) for c in total(smooth).constants() if c.ndim == 2]
-            designs = [A[:, index] for A in data if x.ndim == 1 and A.shape[1] == x.size]
-            yield Penalised(
-                norm, x.flat[index], residual.flat[index], lam if rest else None, designs
-            )
+            designs = [c.value for c in total(smooth).constants() if c.shape[1:] == x.shape]
+            sizes = [s[index] for A in designs if A.ndim == 2 for s in _column_sizes(A)]
+            yield Penalised(norm, x.flat[index], residual.flat[index], lam if rest else None, sizes)
             free.flat[index] = False
         if free.all():
             name = f"the intercept {variable}" if x.size == 1 < len(point) else str(variable)
@@ -210,7 +218,7 @@ def _blocks(reference: Reference | PlantedReference, point: Point) -> Iterator[P
             yield Free(name, x[free], best[free], residual[free])
 
 
-def _as_norm(term: cp.Expression, variable: cp.Variable) -> tuple[Gauge, Any, float] | None:
+def _as_norm(term: cp.Expression, variable: cp.Variable) -> tuple[Norm, Any, float] | None:
     """(f, index, c), if the term is c·f(the entries of the variable at these flat indices)."""
     atoms = [node for node in nodes(term) if isinstance(node, NormAtom | cp.norm1)]
     if len(atoms) != 1 or atoms[0].size > 1 or len(term.variables()) > 1:
@@ -227,7 +235,8 @@ def _as_norm(term: cp.Expression, variable: cp.Variable) -> tuple[Gauge, Any, fl
     if (marks[index] != argument).any() or np.unique(index).size < index.size:
         return None
     if isinstance(atom, NormAtom):
-        return None if atom.has_quadratic_term() else (atom.present_norm(), index, number(outer))
+        norm = cast(Norm, atom.present_norm())
+        return None if atom.has_quadratic_term() else (norm, index, number(outer))
     return GroupNorm(Groups.from_sizes([1] * index.size)), index.ravel(), number(outer)
 
 
