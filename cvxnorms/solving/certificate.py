@@ -53,6 +53,9 @@ class Certificate:
         For each round, its `seconds`, `lower`, `upper` and number of `blocks`.
     route : "proximal" or "conic"
         Which of the two gave the point.
+    gap_of_gain : float or None
+        The bounds' distance, relative to the most that could be gained over the point at which
+        the norms are 0. None if no round of the solve started there.
     """
 
     status: str
@@ -63,6 +66,7 @@ class Certificate:
     residual: float
     history: tuple[Round, ...]
     route: str
+    gap_of_gain: float | None
     _evaluations: tuple[Evaluation, ...] = field(default=())
 
     def decomposition(self, expression: cp.Expression | None = None) -> Decomposition:
@@ -122,6 +126,8 @@ class Certificate:
             ("value", f"{self.value:.10g}"),
             ("bounds", f"[{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}"),
         ]
+        if self.status != "optimal" and self.gap_of_gain is not None:
+            lines[-1] += f", or {self.gap_of_gain:.0e} of the gain over 0"
         if self.history:
             last = self.history[-1]
             effort = f"{len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"

@@ -1,7 +1,7 @@
-"""Branch and bound on the question "is every block at most this level?".
+"""Branch and bound on the leading rows of rectangular blocks, for matrices that look like noise.
 
 A node is a set of rows, standing for the blocks in which those rows are the most important ones
-(see `search_bounds`). Its children add one row. Nodes are handled in batches, depth by depth.
+(see `leading_bounds`). Its children add one row. Nodes are handled in batches, depth by depth.
 When there are too many for the time left, the level rises until the lowest are pruned, so that
 the sweep still ends with a proof, only of a weaker claim.
 """
@@ -14,34 +14,22 @@ import scipy.sparse as sp
 
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
-from cvxnorms.norms.factors.search_spaces import BATCH, Space, batch_size, classes, subsets
+from cvxnorms.norms.submatrix_search.index_sets import classes, largest, subsets
+from cvxnorms.norms.submatrix_search.leading_bounds import column_bounds, leading_bounds
+from cvxnorms.norms.submatrix_search.spaces import Rectangular
 
-FIRST_WIDTH = 100  # nodes a depth in the first sweep, which finds the violators that are easy
+BATCH = 600_000  # numbers in one working array
+SHALLOW = 10  # with so few columns missing, branching is cheaper than a tuned bound
 POOL = 200_000  # with this many nodes waiting at one depth, the search goes depth first
+OVERFILL = 1.2  # a pool is cut down only once it is this many times too large, since that sorts it
 PLANNED_SHARE, LARGEST_SHARE = 0.6, 0.8  # of the time left, for any one depth
-
-
-def prove_level(
-    space: Space, level: float, upper: float, count: int, budget: Budget
-) -> tuple[Indices, float]:
-    """Some blocks above `level`, if any are met, and an improvement on the bound `upper`."""
-    # After one large array has been freed, glibc keeps smaller ones mapped from batch to batch.
-    # That saves page faults worth up to half of the time.
-    np.empty(6 * BATCH)
-    sweep = Sweep(space, level, FIRST_WIDTH, budget)
-    while True:
-        blocks = sweep.violators(count)
-        upper = min(upper, sweep.upper)
-        if len(blocks) or upper <= level or budget.exhausted():
-            return blocks, upper
-        sweep = Sweep(space, level, math.inf, budget, sweep.pace())
 
 
 class Sweep:
     """One pass down the tree, with at most `width` nodes a depth."""
 
     def __init__(
-        self, space: Space, level: float, width: float, budget: Budget, pace: float = 0
+        self, space: Rectangular, level: float, width: float, budget: Budget, pace: float = 0
     ) -> None:
         self.space, self.level, self.budget = space, level, budget
         self.upper = math.inf  # what has been proved so far
@@ -50,9 +38,9 @@ class Sweep:
 
     def violators(self, count: int) -> Indices:
         """Blocks above the level, until there are `count`. If none, `upper` falls to the level."""
-        found = self.space.no_blocks
+        found = np.empty((0, self.space.k + self.space.q), dtype=np.intp)
         for sets in self._leaves(np.empty((1, 0), dtype=np.intp), np.array([np.inf]), True):
-            for blocks in self.space.complete(sets, self.level):
+            for blocks in _completions(self.space, sets, self.level):
                 found = np.vstack([found, blocks])
                 if len(found) >= count or self.budget.exhausted():
                     return found
@@ -79,11 +67,11 @@ class Sweep:
         for sets in self._children(parents, ceilings):
             if self.budget.exhausted():
                 return
-            bounds = self.space.bounds(sets, self.level)
+            bounds = leading_bounds(self.space, sets, self.level)
             self._bounded += len(sets)
             pool.append((sets[bounds > self.level], bounds[bounds > self.level]))
             waiting += len(pool[-1][0])
-            if waiting > min(1.2 * self._room(), POOL):
+            if waiting > min(OVERFILL * self._room(), POOL):
                 pool = [self._highest(pool)]
                 waiting = len(pool[0][0])
             if waiting > POOL:
@@ -114,9 +102,9 @@ class Sweep:
     def _children(self, parents: Indices, ceilings: Array) -> Iterator[Indices]:
         """Each child once, in batches. If sets of k rows are fewer, all of those instead."""
         (m, n), (count, r), k = self.space.matrix.shape, parents.shape, self.space.k
-        size = batch_size(r + 1, n)
+        size = _batch_size(r + 1, n)
         if math.comb(m, k) <= count * (m - r) * (k - r):
-            yield from subsets(m, k, batch_size(k, n))
+            yield from subsets(m, k, _batch_size(k, n))
             return
         if r == 0:
             yield from subsets(m, 1, size)
@@ -141,3 +129,51 @@ class Sweep:
             sets = np.sort(np.column_stack([parents[start + parent], row]), axis=1)
             for first in range(0, len(sets), size):
                 yield sets[first : first + size]
+
+
+def _completions(space: Rectangular, sets: Indices, level: float) -> Iterator[Indices]:
+    """Blocks above `level` on these full sets of rows, in short steps that may yield none."""
+    step = _batch_size(space.k, space.matrix.shape[1])
+    for start in range(0, len(sets), step):
+        yield from _choose_columns(space, sets[start : start + step], level)
+
+
+def _choose_columns(space: Rectangular, sets: Indices, level: float) -> Iterator[Indices]:
+    # A node holds (level² I - G)^(-1/2) times the columns still on offer, the others being
+    # zero, where G = Σ ccᵀ over the columns taken. More columns break the level exactly when
+    # their images have a spectral norm above 1. Each node takes its longest column, or not.
+    q, offered = space.q, space.matrix[sets] / level
+    size = _batch_size(*offered.shape[1:])
+    stack = [(sets, offered, np.zeros((len(sets), offered.shape[2]), dtype=bool))]
+    while stack:
+        sets, offered, taken = stack.pop()
+        while stack and len(sets) + len(stack[-1][0]) <= size:
+            merged = zip((sets, offered, taken), stack.pop(), strict=True)
+            sets, offered, taken = map(np.concatenate, merged)
+        energy = np.einsum("nij,nij->nj", offered, offered)
+        ranked = np.sort(energy, axis=1)[:, : -q - 1 : -1]
+        above = ranked[:, 0] >= 1
+        columns = largest(np.where(taken[above], np.inf, energy[above]), q)
+        yield np.hstack([sets[above], columns])
+        missing = q - taken.sum(axis=1)
+        reach = (ranked * (np.arange(q) < missing[:, None])).sum(axis=1)
+        alive = (reach > 1) & ~above
+        deep = alive & (missing > SHALLOW)
+        alive[deep] = column_bounds(offered[deep], missing[deep], 1) > 1
+        if not alive.any():
+            continue
+        sets, offered, taken, energy = sets[alive], offered[alive], taken[alive], energy[alive]
+        node, best = np.arange(len(sets)), energy.argmax(axis=1)
+        column = offered[node, :, best]
+        offered[node, :, best] = 0
+        stack.append((sets, offered, taken))
+        root = np.sqrt(1 - energy[node, best])[:, None, None]
+        stretch = column[:, :, None] / (root * (1 + root))
+        taken = taken.copy()
+        taken[node, best] = True
+        stack.append((sets, offered + stretch * (column[:, None] @ offered), taken))
+
+
+def _batch_size(rows: int, columns: int) -> int:
+    """How many small matrices to treat together: enough to be fast, few enough to stop soon."""
+    return max(BATCH // (rows * (columns + 20 * rows)), 1)
