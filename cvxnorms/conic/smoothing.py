@@ -98,10 +98,7 @@ class SumOfLengths:
             except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
                 return
             alive, lost = now.w <= LOST, now.omega <= LOST * size
-            excess, turns = (
-                inf_norm(self._lengths(now.y)) - 1,
-                self._lengths(now.y - last.y) * alive,
-            )
+            excess, turns = inf_norm(self._lengths(now.y)) - 1, self._lengths(now.y - last.y) * alive
             factor = min(max(excess, FASTEST), 1)
             if not rounded and np.all(alive | lost):
                 rounded = excess <= NOISE and inf_norm(turns * now.omega) <= SHORT_STEP * size
