@@ -15,8 +15,8 @@ from cvxnorms.arrays import Array, Shape
 T = TypeVar("T")
 
 
-def as_array(value: Any, name: str) -> Array:
-    """A finite float64 array. It may share memory with `value`, so never write to it."""
+def as_array(value: Any, name: str, infinite: bool = False) -> Array:
+    """A float64 array, finite unless `infinite`. Never write to it: it may be `value` itself."""
     if sp.issparse(value):
         value = value.toarray()
     elif isinstance(value, list | tuple) and value and sp.issparse(value[0]):
@@ -33,14 +33,33 @@ def as_array(value: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise TypeError(f"{rule}.") from error
     if array.dtype != np.float64:
-        remedy = " Stack the real and imaginary parts." if array.dtype.kind == "c" else ""
-        raise TypeError(f"{rule} of {array.dtype}.{remedy}")
-    if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+        raise TypeError(f"{rule} of {array.dtype}.")
+    if math.isfinite(np.vdot(array, array)):
+        return array
+    if (wrong := np.isnan(array) if infinite else ~np.isfinite(array)).any():
+        where = np.argwhere(np.atleast_1d(wrong))[0].tolist()
         found = np.atleast_1d(array)[tuple(where)]
         place = f" at {where}" if array.ndim else ""
-        raise ValueError(f"{name} must be finite, got {found}{place}. Remove or replace it.")
+        rule = "finite or inf" if infinite else "finite"
+        raise ValueError(f"{name} must be {rule}, got {found}{place}. Remove or replace it.")
     return array
+
+
+def is_complex(value: Any) -> bool:
+    """Whether `value` is an array, or could be made one, of a complex type."""
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype):
+        return dtype.kind == "c"
+    try:
+        return not isinstance(value, cp.Expression) and np.iscomplexobj(value)
+    except (TypeError, ValueError):  # `as_array` says what is wrong with it
+        return False
+
+
+def as_complex(value: Any, name: str) -> NDArray[np.complex128]:
+    """A finite complex128 array, under the rules of `as_array`."""
+    array = np.asanyarray(value.toarray() if sp.issparse(value) else value, dtype=np.complex128)
+    as_array(np.abs(array), name)
+    return np.asarray(array)
 
 
 def is_single(value: Any) -> bool:
@@ -54,11 +73,9 @@ def same_up_to_ones(shape: Shape, other: Shape) -> bool:
 
 
 def as_expression(value: Any, name: str) -> cp.Expression:
-    """A real, non-empty CVXPY expression."""
+    """A non-empty CVXPY expression."""
     if not isinstance(value, cp.Expression):
-        value = cp.Constant(as_array(value, name))
-    if value.is_complex():
-        raise ValueError(f"{name} must be real. Stack cp.real and cp.imag of it, or take cp.abs.")
+        value = cp.Constant((as_complex if is_complex(value) else as_array)(value, name))
     if not value.size:
         raise ValueError(f"{name} must not be empty, got shape {value.shape}.")
     for constant in value.constants():
@@ -74,11 +91,16 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    """An integer that is at least `least`."""
+def as_integer(value: Any, name: str) -> int:
+    """An integer, and no bool."""
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, got {value!r}.")
-    count = operator.index(value)
+    return operator.index(value)
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """An integer that is at least `least`."""
+    count = as_integer(value, name)
     if count < least:
         raise ValueError(f"{name} must be at least {least}, got {count}.")
     return count

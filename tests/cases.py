@@ -61,6 +61,12 @@ def kq(k, q, shape):
     return Case(cn.KQTraceNorm(k, q), shape, partial(definitions.kq, k=k, q=q))
 
 
+def summed(*terms):
+    """Σ factor·case, over pairs of those."""
+    model = partial(definitions.total, terms=[(c, case.definition) for c, case in terms])
+    return Case(sum(c * case.norm for c, case in terms), terms[0][1].shape, model)
+
+
 PARTITION = [[0, 3], [1, 4, 5], [2]]
 TREE = [[0, 1, 2, 3, 4], [0, 1], [1], [3, 4], [3, 4]]
 OVERLAP = [[0, 1, 2], [2, 3], [3, 4, 5], [0, 5], [2, 3]]
@@ -79,6 +85,12 @@ CASES = {
     "latent": grouped(cn.LatentGroupNorm, OVERLAP, WEIGHTS, (6,)),
     "latent-rows-free": grouped(cn.LatentGroupNorm, OVERLAP, [1, 2, 0.5, 0, 3], (6, 2)),
     "latent-chain": grouped(cn.LatentGroupNorm, WINDOWS, np.ones(29), (30,)),
+    "axis-partition": grouped(cn.GroupNorm, PARTITION, WEIGHTS[:3], (2, 7), axis=1),
+    "axis-latent": grouped(cn.LatentGroupNorm, OVERLAP, WEIGHTS, (2, 6), axis=-1),
+    "axis-entries": grouped(cn.GroupNorm, OVERLAP, WEIGHTS, (2, 3), axis=None),
+    "forced-partition": grouped(cn.GroupNorm, PARTITION, [np.inf, 1, 0], (2, 6), axis=1),
+    "forced-overlap": grouped(cn.GroupNorm, OVERLAP, [1, np.inf, 0.5, 1.5, 3], (6,)),
+    "forced-latent": grouped(cn.LatentGroupNorm, OVERLAP, [np.inf, 2, 0.5, 1.5, 3], (6,)),
     "k-support": Case(cn.KSupportNorm(2), (5,), partial(definitions.k_support, k=2)),
     "atomic": atomic(ATOMS, True),
     "atomic-cone": atomic(np.abs(ATOMS[:5, 0]), False),
@@ -97,6 +109,16 @@ CASES = {
     "psd-sdp": Case(cn.SparsePSDTrace(2).relaxed("sdp"), (3, 3)),
     "box": Case(BoxNorm(0.1, 1, 2), (4,)),
     "power": Case(PowerNorm(), (3,), lambda x: (cp.pnorm(x, 3), [])),
+}
+L1 = Case(cn.KSupportNorm(1), (6,), lambda x: (cp.norm1(x), []))
+HALVES = grouped(cn.GroupNorm, [[0, 2, 3], [1, 4, 5]], [1, 0.5], (6,))
+CASES |= {
+    "multiple": summed((1.3, CASES["latent"])),
+    "sum-sparse-group": summed((0.5, CASES["partition"]), (0.3, L1)),
+    "sum-tree": summed((0.5, CASES["partition"]), (0.4, HALVES)),
+    "sum-latent-l1": summed((0.3, L1), (0.5, CASES["latent"])),
+    "sum-forced": summed((0.5, CASES["forced-overlap"]), (0.3, L1)),
+    "sum-conic": summed((0.5, CASES["kq-trace"]), (0.3, CASES["kq-rows"])),
 }
 CASES_AND_DUALS = CASES | {
     f"{name}-dual": Case(case.norm.dual, case.shape) for name, case in CASES.items()

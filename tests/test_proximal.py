@@ -171,7 +171,7 @@ LOOK_ALIKES = {
     "logistic of a square": lambda w: cp.sum(cp.logistic(cp.square(X @ w - Y) / 9)),
     "over a variable": lambda w: cp.quad_over_lin(X @ w - Y, 5 - w[0]),
     "running sums": lambda w: cp.sum_squares(cp.cumsum(w) - np.arange(P) / 9),
-    "a second norm": lambda w: cp.sum_squares(X @ w - Y) + cp.norm1(w),
+    "a second norm": lambda w: cp.sum_squares(X @ w - Y) + cp.norm_inf(w),
     "the same norm twice": lambda w: cp.sum_squares(X @ w - Y) + LATENT(w - 1) / 9,
 }
 
