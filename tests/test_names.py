@@ -73,6 +73,31 @@ def test_active_passes_over_norms_without_groups():
         result.active(other)
 
 
+@pytest.mark.parametrize("kind", [cn.GroupNorm, cn.LatentGroupNorm])
+@pytest.mark.parametrize(("axis", "shape"), [(1, (1, 6)), (None, (2, 3))])
+def test_names_along_an_axis_with_an_infinite_weight(kind, axis, shape):
+    groups = cn.Groups.from_names(SETS | {"both": ["MDM2", "BAX"]}, GENES)
+    W, lam = cp.Variable(shape), cp.Parameter(nonneg=True)
+    penalty = kind(groups, [np.inf, 1, 1, 1], axis=axis)(W)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(W - V.reshape(shape)) / 2 + lam * penalty))
+    assert cn.lambda_max(problem, lam) == pytest.approx(10)
+    path = cn.path(problem, lam, [1])
+    assert path[0].active() == ("death",)
+    assert path.to_frame(W)[(0, "FAS") if axis else "FAS"].item() == pytest.approx(7.2)
+    if kind is cn.LatentGroupNorm:
+        assert path[0].decomposition().to_frame()["features"].tolist() == [["$x$", "FAS"]]
+
+
+def test_the_groups_of_a_sparse_group_lasso():
+    w, lam = cp.Variable(6), cp.Parameter(nonneg=True)
+    penalty = cp.norm1(w) + cn.group_norm(w, GROUPS)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(w - V) / 2 + lam * penalty))
+    # The root of (6 − λ)² + (8 − λ)² = λ².
+    assert cn.lambda_max(problem, lam) == pytest.approx(14 - np.sqrt(96), rel=1e-9)
+    path = cn.path(problem, lam, [4, 1])
+    assert [result.active(penalty) for result in path] == [("death",), ("death", "<script>")]
+
+
 def test_a_path_as_a_table(monkeypatch):
     w, W, b = cp.Variable(6, name="w"), cp.Variable((6, 2)), cp.Variable(name="b")
     lam, back = cp.Parameter(nonneg=True), cp.Variable(6)

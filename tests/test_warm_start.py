@@ -51,6 +51,16 @@ def test_the_conic_route_keeps_its_working_set():
     assert warm.value == pytest.approx(cold.value, rel=1e-8)
 
 
+@pytest.mark.parametrize("solver", [None, "CLARABEL"])
+def test_a_path_over_weights_that_remove_blocks(solver):
+    x, weights = cp.Variable(100), cp.Parameter(100, nonneg=True)
+    v, values = np.r_[0.5, np.zeros(98), 6], np.array([np.ones(100), np.arange(100) >= 10])
+    penalty = cn.group_norm(x, cn.Groups.from_sizes([1] * 100), weights)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - v) / 2 + penalty))
+    path = cn.path(problem, weights, values, solver=solver)
+    assert path.solutions(x) == pytest.approx(np.maximum(v - values, 0))
+
+
 def test_verbose_prints_each_round_and_each_value(capsys):
     x, lam = cp.Variable(2), cp.Parameter(nonneg=True, value=1.0)
     objective = -cp.sum_squares(x - [3, 4]) / 2 - lam * cn.group_norm(x, [[0, 1]])

@@ -122,12 +122,10 @@ class Certificate:
         return html_table("Certificate", ("status", self.status), self._rows())
 
     def _rows(self) -> list[tuple[str, str]]:
-        rows = [
-            ("value", f"{self.value:.10g}"),
-            ("bounds", f"[{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}"),
-        ]
+        bounds = f"[{self.lower:.10g}, {self.upper:.10g}], gap {self.gap:.0e}"
         if self.status != "optimal" and self.gap_of_gain is not None:
-            lines[-1] += f", or {self.gap_of_gain:.0e} of the gain over 0"
+            bounds += f", or {self.gap_of_gain:.0e} of the gain over 0"
+        rows = [("value", f"{self.value:.10g}"), ("bounds", bounds)]
         if self.history:
             last = self.history[-1]
             effort = f"{len(self.history)} rounds, {last.blocks} blocks, {last.seconds:.2g} s"

@@ -9,7 +9,7 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
-from cvxnorms.solving.blocks import Blocks, Chosen, Polar
+from cvxnorms.solving.blocks import Blocks, Chosen, ListedBlocks, Polar
 
 # With no more blocks than this, a working set saves nothing.
 FEW_BLOCKS = 24
@@ -63,6 +63,8 @@ class WorkingSet:
             self._form = structure
         else:
             self.blocks = blocks = structure.blocks if isinstance(structure, Polar) else structure
+            if start is not None and isinstance(blocks, ListedBlocks) and start.ndim == 1:
+                start = start[start < blocks.count]  # new weights may have removed some
             self._choose(blocks, blocks.none if start is None else start)
 
     @property
