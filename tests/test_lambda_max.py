@@ -59,6 +59,7 @@ def test_the_penalty_vanishes_just_above_and_not_just_below(name):
 
 
 def test_closed_forms():
+    lam = cp.Parameter(nonneg=True)  # with no value
     gradient = X.T @ (Y - Y.mean())
     for constraints, part, tol in ([], gradient, 1e-12), ([w <= 0], np.minimum(gradient, 0), 1e-7):
         expected = max(np.linalg.norm(part[group]) for group in PAIRS)
