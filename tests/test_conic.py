@@ -214,3 +214,17 @@ def test_bounds_many_decades_apart_are_each_met_exactly():
     objective = cp.Minimize(cp.square(x[0]) - slopes @ x)
     assert cn.solve(cp.Problem(objective, [low <= x, x <= high])).status == cp.OPTIMAL
     assert x.value == pytest.approx([100, 1e20, -1e-16, 1, 2], rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 100), (-0.01, 0.2)])
+@pytest.mark.parametrize("name", ["windows", "patches"])
+def test_overlapping_groups_in_a_box_take_one_solve(name, low, high, runs):
+    members, v = overlapping(name)
+    x = cp.Variable(v.size)
+    loss, box = cp.sum_squares(x - v) / 2, [low <= x, x <= high]
+    problem = cp.Problem(cp.Minimize(loss + 0.45 * cn.group_norm(x, members.tolist())), box)
+    result = cn.solve(problem, solver="CLARABEL")
+    assert (result.status, len(runs)) == (cp.OPTIMAL, 1)
+    assert low <= x.value.min() < x.value.max() <= high
+    plain = cp.Problem(cp.Minimize(loss + 0.45 * cp.sum(cp.norm(x[members], axis=1))), box)
+    assert result.value == pytest.approx(plain.solve(cp.CLARABEL), rel=1e-7)

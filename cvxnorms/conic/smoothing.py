@@ -7,6 +7,7 @@ from zeros. With a dual y_g, a length ω_g and a slack w_g for each group, the c
 
 (after Andersen, Christiansen, Conn & Overton, SIAM J. Sci. Comput. 2000). Newton's method on these
 treats each group in its own scale, so it can follow μ to 0, where ω_g or w_g vanishes.
+A bound on a variable joins in with its slack as ω and its dual as w.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ import numpy as np
 
 from cvxnorms.arrays import Array, Indices, Mask, entry_rows, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.cones import SOC, ZERO
+from cvxnorms.cones import NONNEG, SOC, ZERO
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
@@ -36,18 +37,24 @@ SHORT_STEP = 1e-9
 
 
 class _Iterate(NamedTuple):
-    """x is measured from the origin of the groups, and `nu` holds the duals of the equations."""
+    """x is measured from the origin of the groups, and `nu` holds the duals of the equations.
+
+    `omega` and `w` hold the groups and then the bounds. `slacks` are those that x leaves in the
+    bounds, summed from the steps so that they keep their digits.
+    """
 
     x: Array
     nu: Array
     y: Array
     omega: Array
     w: Array
+    slacks: Array
+    clipped: float = 0.0  # the most that a dual of a bound was raised by, after the step
 
 
 class SumOfLengths:
-    """A program of equations and cones ‖s_g‖ ≤ t_g. Each t_g is only paid for, and each entry of
-    s_g is a multiple of one entry of x − origin."""
+    """A program of equations, bounds and cones ‖s_g‖ ≤ t_g. Each t_g is only paid for, and each
+    entry of s_g is a multiple of one entry of x − origin."""
 
     def __init__(self, program: Program) -> None:
         A, b, cones = program.A, program.b, program.cones
@@ -64,16 +71,22 @@ class SumOfLengths:
         self.origin = np.zeros(program.q.size)
         self.origin[self.entries] = -b[self.tails] / self.slopes
         self.E = A[self.equations]
+        # Each bound is scaled to the largest weight, so that its slack compares with the lengths.
+        self.bounds = np.flatnonzero(cones.row_kinds == NONNEG)
+        self.bounded, sides = _only_entries(program, self.bounds)
+        self.sides = np.sign(sides) * inf_norm(self.weights)
+        self.limits = -b[self.bounds] / sides - self.origin[self.bounded]
+        self.multipliers = self.sides / sides
 
     @classmethod
     def of(cls, program: Program) -> "SumOfLengths | None":
         """None unless the program has this form, and some groups overlap."""
         A, cones = program.A, program.cones
-        rows = np.flatnonzero(cones.row_kinds == SOC)
-        if cones.present - {ZERO} != {SOC} or np.any(np.diff(A.indptr)[rows] != 1):
+        rows = np.flatnonzero(cones.row_kinds != ZERO)
+        if cones.present - {ZERO, NONNEG} != {SOC} or np.any(np.diff(A.indptr)[rows] != 1):
             return None
         columns, values = _only_entries(program, rows)
-        if not values.all() or np.bincount(columns).max() == 1:
+        if not values.all() or np.bincount(columns[cones.row_kinds[rows] == SOC]).max() == 1:
             return None
         found = cls(program)
         t, origins = found.epigraphs, -program.b[found.tails] / found.slopes
@@ -85,9 +98,11 @@ class SumOfLengths:
         """From an interior point: one whose groups below rounding are 0, then one with them all."""
         x, y = start.x - self.origin, -start.z[self.tails] / self.costs[self.group]
         lengths = self._lengths(self.weights * x[self.entries])
-        mu = max(float(start.s @ start.z) / lengths.size, NOISE * inf_norm(lengths))
-        omega, system = lengths + mu, QuasiDefinite()
-        now, size = _Iterate(x, start.z[self.equations], y, omega, mu / omega), inf_norm(omega)
+        slacks = self.sides * (x[self.bounded] - self.limits)
+        omega = np.append(lengths, start.s[self.bounds] * self.multipliers)
+        mu = max(float(start.s @ start.z) / omega.size, NOISE * inf_norm(lengths))
+        omega, size, system = omega + mu, inf_norm(lengths) + mu, QuasiDefinite()
+        now = _Iterate(x, start.z[self.equations], y, omega, mu / omega, slacks)
         factor, rounded = FASTEST, False
         for _ in range(MOST_STEPS):
             if not budget.remaining:
@@ -98,7 +113,10 @@ class SumOfLengths:
             except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
                 return
             alive, lost = now.w <= LOST, now.omega <= LOST * size
-            excess, turns = inf_norm(self._lengths(now.y)) - 1, self._lengths(now.y - last.y) * alive
+            # By how much the step left the dual cones, and how far it moved what is not 0.
+            excess = max(inf_norm(self._lengths(now.y)) - 1, now.clipped)
+            moves = np.abs(now.slacks - last.slacks) / now.omega[lengths.size :]
+            turns = np.append(self._lengths(now.y - last.y), moves) * alive
             factor = min(max(excess, FASTEST), 1)
             if not rounded and np.all(alive | lost):
                 rounded = excess <= NOISE and inf_norm(turns * now.omega) <= SHORT_STEP * size
@@ -117,16 +135,20 @@ class SumOfLengths:
 
         No ω or w is multiplied by less than `least`.
         """
-        (x, nu, y, omega, w), P, E, group = now, self.program.P, self.E, self.group
+        (x, nu, y, *_), P, E, group = now, self.program.P, self.E, self.group
+        (omega, room), (w, prices) = (np.split(v, [self.heads.size]) for v in (now.omega, now.w))
         (m, n), s, squares = E.shape, self.weights * x[self.entries], self._sums(y * y)
         gradient = P @ (x + self.origin) + self.program.q - nu @ E
         gradient[self.epigraphs] = 0
         gradient += np.bincount(self.entries, self.weights * s / omega[group], n)
+        pushes = (mu + prices * (room - now.slacks)) / room
+        gradient -= np.bincount(self.bounded, self.sides * pushes, n)
         primal = E @ (x + self.origin) + self.program.b[self.equations]
         radial = (1 + squares) / 2 - (mu + self._sums(y * s)) / omega
 
         # Each unknown is in the unit that makes its diagonal entry 1, so the damping is relative.
         curvature = P.diagonal() + np.bincount(self.entries, self.weights**2 / omega[group], n)
+        curvature += np.bincount(self.bounded, self.sides**2 * prices / room, n)
         x_units = 1 / np.sqrt(np.where(curvature, curvature, 1))
         nu_units = 1 / np.sqrt(np.bincount(entry_rows(E), (E.data * x_units[E.indices]) ** 2, m))
         units = np.concatenate([x_units, nu_units, np.sqrt(omega / (squares + w))])
@@ -141,19 +163,25 @@ class SumOfLengths:
         step = units * system.solve(-units * np.concatenate([gradient, primal, radial]))
 
         dx, dnu, domega = np.split(step, [n, n + m])
-        x = x + dx
-        return _Iterate(
-            x,
-            nu - dnu,
-            (self.weights * x[self.entries] - y * domega[group]) / omega[group],
-            np.maximum(omega + domega, least * omega),
-            np.maximum((mu - w * domega) / omega, least * w),
-        )
+        x, moves = x + dx, self.sides * dx[self.bounded]
+        y = (self.weights * x[self.entries] - y * domega[group]) / omega[group]
+        slacks = np.where(self.limits, now.slacks + moves, self.sides * x[self.bounded])
+        prices = pushes - prices * moves / room
+        omega = np.maximum(np.append(omega + domega, slacks), least * now.omega)
+        w = np.maximum(np.append((mu - w * domega) / now.omega[: w.size], prices), least * now.w)
+        clipped = inf_norm(w[domega.size :] - prices)
+        return _Iterate(x, nu - dnu, y, omega, w, slacks, clipped)
 
     def _point(self, now: _Iterate, zero: Mask) -> Point:
-        """With these groups at 0."""
+        """With these groups at 0, and these bounds tight."""
         x, (s, z) = now.x.copy(), np.zeros((2, self.program.b.size))
+        tight = zero[self.heads.size :]
+        x[self.bounded[tight]] = self.limits[tight]
         x[self.entries[zero[self.group]]] = 0
+        s[self.bounds] = (
+            np.maximum(self.sides * (x[self.bounded] - self.limits), 0) / self.multipliers
+        )
+        z[self.bounds] = now.w[self.heads.size :] * self.multipliers * tight
         s[self.tails] = self.slopes * x[self.entries]
         s[self.heads] = self._lengths(s[self.tails])
         x[self.epigraphs] = (s[self.heads] - self.program.b[self.heads]) / self.pivots
