@@ -10,8 +10,8 @@ PACKAGE = Path(__file__).parent.parent / "cvxnorms"
 # A part may import those before it.
 ORDER = [
     *("arrays", "tolerances", "errors", "inputs", "budget", "results", "groups"),
-    *("cones", "program", "checks", "conic", "bridge", "solving", "norms", "verify", "plot"),
-    *("__init__", "__main__"),
+    *("cones", "program", "linear", "checks", "conic", "bridge", "solving", "norms", "factors"),
+    *("verify", "plot", "__init__", "__main__"),
 ]
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
@@ -64,7 +64,7 @@ def test_only_the_bridge_imports_the_internals_of_cvxpy():
         for name in imports_of(file)
         if part_of(file) != "bridge" and name[0] == "cvxpy" and name[2:] and name[:-1] not in public
     }
-    assert deep <= {"AffAtom", "Promote"}  # verify/ recognises these two classes in expressions
+    assert deep == set()
 
 
 @pytest.mark.parametrize("part", sorted({part_of(file) for file in FILES} - {"bridge"}))
