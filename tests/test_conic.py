@@ -228,3 +228,14 @@ def test_overlapping_groups_in_a_box_take_one_solve(name, low, high, runs):
     assert low <= x.value.min() < x.value.max() <= high
     plain = cp.Problem(cp.Minimize(loss + 0.45 * cp.sum(cp.norm(x[members], axis=1))), box)
     assert result.value == pytest.approx(plain.solve(cp.CLARABEL), rel=1e-7)
+
+
+@pytest.mark.parametrize("name", ["windows", "patches"])
+def test_overlapping_groups_with_an_l1_norm_take_one_solve(name, runs):
+    members, v = overlapping(name)
+    norm, x = cn.GroupNorm(members.tolist()), cp.Variable(v.size)
+    objective = cp.sum_squares(x - v) / 2 + 0.4 * norm(x) + 0.1 * cp.norm1(x)
+    result = cn.solve(cp.Problem(cp.Minimize(objective)), solver="CLARABEL")
+    assert (result.status, len(runs)) == (cp.OPTIMAL, 1)
+    # The prox of this sum is the groups' prox after a soft threshold (Yuan, Liu & Ye 2011).
+    assert x.value == pytest.approx(norm.prox(v - v.clip(-0.1, 0.1), 0.4), abs=1e-10)

@@ -18,6 +18,7 @@ import numpy as np
 from cvxnorms.arrays import Array, Indices, Mask, entry_rows, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, SOC, ZERO
+from cvxnorms.conic.absolute import AbsoluteValues
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
@@ -56,7 +57,8 @@ class SumOfLengths:
     """A program of equations, bounds and cones ‖s_g‖ ≤ t_g. Each t_g is only paid for, and each
     entry of s_g is a multiple of one entry of x − origin."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, absolute: AbsoluteValues | None) -> None:
+        self.absolute = absolute
         A, b, cones = program.A, program.b, program.cones
         self.program, self.heads = program, cones.starts[cones.kinds == SOC]
         in_tail = cones.row_kinds == SOC
@@ -80,15 +82,23 @@ class SumOfLengths:
 
     @classmethod
     def of(cls, program: Program) -> "SumOfLengths | None":
-        """None unless the program has this form, and some groups overlap."""
+        """None unless the program has this form, once ℓ1 norms are cones, and groups overlap."""
+        A, cones = program.A, program.cones
+        counts, in_cone = np.diff(A.indptr), cones.row_kinds == SOC
+        if cones.present - {ZERO, NONNEG} != {SOC} or np.any(counts[in_cone] != 1):
+            return None
+        absolute = (
+            AbsoluteValues(program) if np.any(counts[cones.row_kinds == NONNEG] > 1) else None
+        )
+        program = absolute.program if absolute else program
         A, cones = program.A, program.cones
         rows = np.flatnonzero(cones.row_kinds != ZERO)
-        if cones.present - {ZERO, NONNEG} != {SOC} or np.any(np.diff(A.indptr)[rows] != 1):
+        if np.any(np.diff(A.indptr)[rows] != 1):
             return None
         columns, values = _only_entries(program, rows)
         if not values.all() or np.bincount(columns[cones.row_kinds[rows] == SOC]).max() == 1:
             return None
-        found = cls(program)
+        found = cls(program, absolute)
         t, origins = found.epigraphs, -program.b[found.tails] / found.slopes
         private = np.all(np.bincount(A.indices)[t] == 1) and not program.P.diagonal()[t].any()
         one_origin = np.allclose(found.origin[found.entries], origins, rtol=ROUNDING, atol=0)
@@ -96,6 +106,7 @@ class SumOfLengths:
 
     def solutions(self, start: Point, budget: Budget) -> Iterator[Point]:
         """From an interior point: one whose groups below rounding are 0, then one with them all."""
+        start = self.absolute.enter(start) if self.absolute else start
         x, y = start.x - self.origin, -start.z[self.tails] / self.costs[self.group]
         lengths = self._lengths(self.weights * x[self.entries])
         slacks = self.sides * (x[self.bounded] - self.limits)
@@ -187,7 +198,8 @@ class SumOfLengths:
         x[self.epigraphs] = (s[self.heads] - self.program.b[self.heads]) / self.pivots
         z[self.equations], z[self.heads] = now.nu, self.costs
         z[self.tails] = -now.y * (self.costs / np.maximum(self._lengths(now.y), 1))[self.group]
-        return Point(x + self.origin, s, z)
+        point = Point(x + self.origin, s, z)
+        return self.absolute.leave(point) if self.absolute else point
 
     def _sums(self, values: Array) -> Array:
         return np.bincount(self.group, values, self.heads.size).astype(float, copy=False)
