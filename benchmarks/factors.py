@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import cvxnorms as cn
+from benchmarks.problems import atom, least_squares
 from benchmarks.tables import Comparison, Duels, Run, Table, Target, megabytes, time_of
 from benchmarks.timing import Answer, Side, measure
 from cvxnorms.arrays import Array
 
-LIMIT = 40
+LIMIT = 60
 BISECTIONS = 12
 MISSING = "The genes and MicroMass are skipped: set CVXNORMS_DATA to their folder."
 REACH = """\
@@ -26,6 +27,10 @@ variables in each component. Both are scored by adjusted variance, as a share of
 SCIP = """\
 The first component, by SCIP on max xᵀSx with ‖x‖₂ ≤ 1, |xᵢ| ≤ zᵢ, Σzᵢ ≤ k and z binary, to a gap of
 1e-4. The model has the valid cut Σ|xᵢ| ≤ √k."""
+PENALISED = """\
+`cn.solve` on ½‖Z − Y‖² + λ·f(Z), for the same matrices, with the default budget."""
+DENOISED = [("digits", cn.SparsePSDTrace(10), 0.5), ("100 genes", cn.SparsePSDTrace(10), 0.8)]
+DENOISED += [("200 genes", cn.KQTraceNorm(5, 5), 0.5)]
 PROOFS = [("breast cancer", 20), ("digits", 20), ("100 genes", 10), ("100 genes", 20)]
 PROOFS += [("500 genes", 10), ("500 genes", 20), ("2000 genes", 10), ("2000 genes", 20)]
 PROOFS += [("MicroMass", 10), ("MicroMass", 20), ("4301 genes", 20), ("500 genes", 50)]
@@ -44,6 +49,13 @@ def report(run: Run) -> None:
                 _add_proof(table, row, Side("ours", find, finish=_answer))
         if "200 genes" not in data:
             table.notes.append(MISSING)
+
+    with Table("Denoising real data", PENALISED, ("Case", "Ours", "Result", "Memory")) as table:
+        for name, norm, share in DENOISED:
+            if name in data and run.wants(row := f"{name}, {norm!r}, {share} λ_max"):
+                Y = data[name] if isinstance(norm, cn.KQTraceNorm) else _correlations(data[name])
+                solve = partial(_denoised, Y, norm, share * norm.dual.value(Y))
+                _add_proof(table, row, Side("ours", solve))
 
     columns = "Case", "Variables", "Ours", "Variance", "`SparsePCA`", "Its variance"
     with Table("Sparse PCA against scikit-learn", SKLEARN, columns) as table:
@@ -81,6 +93,12 @@ def _data_sets() -> Iterator[tuple[str, Array]]:
 
 def _correlations(X: Array) -> Array:
     return np.corrcoef(X.T)
+
+
+def _denoised(Y: Array, norm: cn.Norm, lam: float) -> Answer:
+    result = cn.solve(least_squares(atom(norm), lam, Y), progress=False)
+    note = f"{result.status}, gap {result.gap:.0e}, {result.history[-1].blocks} blocks"
+    return Answer(result.value, note)
 
 
 def _answer(found: cn.SparseComponents | cn.Biclusters) -> Answer:

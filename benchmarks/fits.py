@@ -107,6 +107,28 @@ def _dense(run: Run) -> Iterator[Row]:
     for loss, logistic in ("least squares", False), ("logistic", True):
         yield f"500×10,000 {loss}, λ_max/5", lambda logistic=logistic: _one(fit(logistic), 0.2), 0.5
         yield f"500×10,000 {loss}, a path", lambda logistic=logistic: _path(fit(logistic)), 1
+    yield "`check_solution` of celer's fit, 1,000×20,000", partial(_check, run.rng("check")), 0.2
+
+
+def _check(rng: np.random.Generator) -> Comparison:
+    """Our check of a fit, against the time that celer took to make it."""
+    X = rng.normal(size=(1000, 20_000))
+    y = X[:, :200] @ rng.normal(size=200) + rng.normal(size=1000)
+    fit = Fit(p53.Data(X, y, cn.Groups.from_sizes([10] * 2000)))
+    lam = fit.largest / 10
+
+    def judged(found: tuple[Array, float]) -> Answer:
+        return fit.judged(lam, *found)._replace(point=found[0])
+
+    fitter = partial(_tuned, partial(_group_lasso, "celer", fit, lam), judged)
+    theirs = measure(Side("celer", lambda run: run(), fitter, judged), 60)
+
+    def ours() -> Answer:
+        problem = fit.problem(lam)
+        report = cn.verify.check_solution(problem, {problem.var_dict["x"]: theirs.answer.point})
+        return Answer(report.optimum, fault="" if report.ok else "rejected")
+
+    return Comparison(measure(Side("ours", ours), 60), [theirs], 2 * GAP)
 
 
 def _one(fit: Fit, share: float) -> Comparison:

@@ -1,4 +1,7 @@
-"""Readers for published problems: Maros and Mészáros's QPs, and SDPLIB."""
+"""Readers for published problems: Maros and Mészáros's QPs, and Borchers's SDPLIB.
+
+The folder holds the first as .mat files, the second as .dat-s files, and `optima.csv`.
+"""
 
 import csv
 from decimal import Decimal

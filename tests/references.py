@@ -43,7 +43,7 @@ class FalseClaim(AssertionError):
 
 
 def check(known, **options):
-    """Solve, and return the status. A claim that is false raises FalseClaim."""
+    """Solve, and return the status. A claim that is false, on either route, raises FalseClaim."""
     problem = cp.Problem(known.objective, known.constraints)
     with warnings.catch_warnings(action="ignore", category=cn.AccuracyWarning):
         result = cn.solve(problem, **options)
@@ -63,6 +63,8 @@ def check(known, **options):
             error = np.linalg.norm(part.value - value) / np.linalg.norm(value)
             if not error <= ACCURACY:
                 raise FalseClaim(f"optimal with part {number} of x off by {error:.0e} of itself")
+    if result.route == "proximal":
+        check(known, **options, solver="CLARABEL")
     return result.status
 
 
