@@ -2,13 +2,13 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Shape, inf_norm, selection
+from cvxnorms.arrays import Array, Indices, Mask, Shape, inf_norm, selection
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Penalty
@@ -16,10 +16,19 @@ from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.groups import Groups
 from cvxnorms.inputs import as_choice
+from cvxnorms.norms.base import Norm
 from cvxnorms.norms.forms import zero_form
 from cvxnorms.norms.groups.latent import GroupBlocks
+from cvxnorms.norms.groups.layout import from_rows, row_shape
 from cvxnorms.norms.groups.shrinkage import Level, group_lengths, shrink, tree_levels
-from cvxnorms.norms.groups.weighted import WeightedGroups, entries, with_heads
+from cvxnorms.norms.groups.weighted import (
+    Axis,
+    Default,
+    WeightedGroups,
+    entries,
+    on_rows,
+    with_heads,
+)
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.operators import conic_bounds, conic_prox
 from cvxnorms.solving.shrinkage import shrinkage_step
@@ -31,7 +40,9 @@ LONGEST_STEP = 1e100
 WIDE_SPREAD = 100
 
 
-def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Expression:
+def group_norm(
+    x: Any, groups: Any, weights: Any = None, p: float = 2, axis: Axis = Default.AXIS
+) -> cp.Expression:
     """Σ w_g‖x_g‖_p: the group lasso, whose groups may overlap.
 
     The *zeros* of a solution form a union of groups. A feature in no group is unpenalised.
@@ -39,11 +50,15 @@ def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Exp
     Parameters
     ----------
     x : expression
-        A vector, or a matrix whose rows are grouped.
+        A vector, a matrix, or with `axis` any array.
     groups : Groups, list of index lists, or dict from names to index lists
     weights : array, non-negative Parameter, "sqrt" or None
-        "sqrt" means √(group size), and None means 1. A weight of 0 leaves a group unpenalised.
+        "sqrt" means √(group size), and None means 1. A weight of 0 leaves a group unpenalised,
+        and one of inf forces it to 0.
     p : 2 or inf
+    axis : int or None
+        The axis that the groups index, 0 if left out. None groups entries, by flat index in row
+        order or by masks of the shape of x.
 
     Notes
     -----
@@ -59,7 +74,7 @@ def group_norm(x: Any, groups: Any, weights: Any = None, p: float = 2) -> cp.Exp
     Yuan & Lin (2006), Model selection and estimation in regression with grouped variables.
     Jenatton, Audibert & Bach (2011), Structured variable selection with sparsity-inducing norms.
     """
-    return GroupNorm(groups, weights, p)(x)
+    return GroupNorm(groups, weights, p, axis)(x)
 
 
 class GroupNorm(WeightedGroups):
@@ -67,39 +82,54 @@ class GroupNorm(WeightedGroups):
 
     atom_name = "group_norm"
 
-    def __init__(self, groups: Any, weights: Any = None, p: float = 2) -> None:
-        super().__init__(groups, weights)
+    def __init__(
+        self, groups: Any, weights: Any = None, p: float = 2, axis: Axis = Default.AXIS
+    ) -> None:
+        super().__init__(groups, weights, axis)
         self.p = float(
             as_choice(math.inf if isinstance(p, str) and p == "inf" else p, "p", (2, math.inf))
         )
 
     def __repr__(self) -> str:
-        return f"GroupNorm({len(self.groups)} groups, p={self.p:g})"
+        return f"GroupNorm({len(self.groups)} groups, p={self.p:g}{self._axis_repr()})"
 
+    @on_rows
     def conic_form(self, x: cp.Expression) -> Form:
         live = self.weights > 0
         return _lengths_form(self.groups.take(live), x.shape, self.p, self.weights[live])
 
     def traits(self, shape: Shape) -> Traits:
-        traits = super().traits(shape)
+        traits, arranged = super().traits(shape), self._arranged(shape)
+        count, *width = row_shape(shape, self.axis)
+        live = self.weights > 0
+        penalised = self.groups if live.all() else self.groups.take(live)
         return traits._replace(
-            definite=not len(self.groups.take(self.weights > 0).uncovered(shape[0])),
-            fast_prox=self._levels is not None,
-            cones=frozenset({SOC if self.p == 2 else NONNEG}),
+            definite=not len(penalised.uncovered(count)),
+            fast_prox=(cast(GroupNorm, arranged.norm) if arranged else self)._levels is not None,
+            separable=self.groups.indices.size * math.prod(width) == len(self.groups),
         )
 
+    def _forced_features(self, infinite: Mask) -> Indices:
+        return np.flatnonzero(np.bincount(self.groups.indices, infinite[self.groups.owner]))
+
+    def _cones(self, shape: Shape) -> frozenset[int]:
+        return frozenset({SOC if self.p == 2 else NONNEG})
+
+    @on_rows
     def make_blocks(self, shape: Shape) -> GroupBlocks | None:
         """On disjoint groups it is the latent norm."""
         if self.p == 2 and self.groups.disjoint and self.weights.any():
             return GroupBlocks(self.groups, self.weights, shape)
         return None
 
+    @on_rows
     def compute_decomposition(self, x: Array) -> Decomposition:
         if self.p != 2 or not self.groups.disjoint:
             return super().compute_decomposition(x)
         blocks = GroupBlocks(self.groups, self.weights, x.shape)
         return blocks.terms(x, blocks.every(), x.ravel()[entries(blocks.groups, x.shape)[0]])
 
+    @on_rows
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
         weights, lengths = self.weights, group_lengths(x, self.groups, self.p)
         flat, owner = entries(self.groups, x.shape)
@@ -112,6 +142,7 @@ class GroupNorm(WeightedGroups):
         u = np.bincount(flat, shares, x.size).astype(float, copy=False)
         return Bounds.exact(float(weights @ lengths), u.reshape(x.shape))
 
+    @on_rows
     def compute_dual_bounds(self, u: Array, budget: Budget, tol: float) -> Bounds:
         live = self.weights > 0
         groups, weights = self.groups.take(live), self.weights[live]
@@ -143,6 +174,7 @@ class GroupNorm(WeightedGroups):
     def _levels(self) -> list[Level] | None:
         return tree_levels(self.groups)
 
+    @on_rows
     def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         weights = self.weights
         if self.p == 2 and self.groups.disjoint:
@@ -155,9 +187,17 @@ class GroupNorm(WeightedGroups):
         return super().compute_composed_prox(v, penalty, budget)
 
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
-        thresholds = self.weights * min(t, LONGEST_STEP)
+        arranged = self._arranged(v.shape)
+        if arranged and self._levels is None:
+            return arranged.compute_prox(v, t, budget)
+        thresholds = self.weights * min(t or math.ulp(0), LONGEST_STEP)  # inf·0 would be NaN
         if self._levels is not None:
-            return shrink(v, self._levels, thresholds, self.p)
+            if not arranged:
+                return shrink(v, self._levels, thresholds, self.p)
+            # The closed form zeroes the forced groups faster than they could be left out.
+            thresholds = np.minimum(thresholds, LONGEST_STEP)
+            shrunk = shrink(self.as_rows(v), self._levels, thresholds, self.p)
+            return from_rows(shrunk, v.shape, self.axis)
         # A group is zero once its threshold reaches its dual length, so larger ones change nothing.
         enough = 2 * self._dual_lengths(v, self.groups)
         thresholds = np.minimum(thresholds, np.where(enough, enough, inf_norm(v)))
@@ -173,6 +213,17 @@ class GroupNorm(WeightedGroups):
 
     def _dual_lengths(self, u: Array, groups: Groups) -> Array:
         return group_lengths(u, groups, 2 if self.p == 2 else 1)
+
+
+def as_one_group_norm(terms: list[tuple[float, Norm]], shape: Shape) -> GroupNorm | None:
+    """Σ factor·norm on all the groups together, if the norms are group norms of one kind."""
+    norms = [norm for _, norm in terms if type(norm) is GroupNorm]
+    if len(norms) < len(terms) or len({(norm.p, norm.axis) for norm in norms}) > 1:
+        return None
+    p, axis = norms[0].p, norms[0].axis
+    incidence = sp.hstack([norm.groups.incidence(row_shape(shape, axis)[0]) for norm in norms])
+    weights = [factor * norm.weights for (factor, _), norm in zip(terms, norms, strict=True)]
+    return GroupNorm(Groups.from_matrix(incidence.T), np.concatenate(weights), p, axis)
 
 
 def _lengths_form(
