@@ -16,8 +16,8 @@ class AbsoluteValues:
     def __init__(self, full: Program) -> None:
         A, cones, rows = full.A, full.cones, entry_rows(full.A)
         paired = (np.bincount(A.indices, minlength=full.q.size) == 2) & (full.q > 0)
-        entries = np.flatnonzero(paired[A.indices])
-        entries = entries[np.argsort(A.indices[entries], kind="stable")].reshape(-1, 2)
+        found = np.flatnonzero(paired[A.indices])
+        entries = found[np.argsort(A.indices[found], kind="stable")].reshape(-1, 2)
         pairs, values = rows[entries], A.data[entries]
         linear = (cones.row_kinds[pairs] == NONNEG) & (np.diff(A.indptr)[pairs] == 2) & (values > 0)
         pairs = pairs[linear.all(axis=1) & (values[:, 0] == values[:, 1])]
