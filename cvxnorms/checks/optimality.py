@@ -53,12 +53,16 @@ def relative_gap(lower: float, upper: float, magnitude: float) -> float:
 
 @np.errstate(all="ignore")
 def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
-    """`low` may hold further digits of the point, which narrow the bounds where terms cancel."""
+    """`low` may hold further digits of the point, which narrow the bounds where terms cancel.
+
+    The bounds need only x and z. The slack s is what the residual compares Ax + b with.
+    """
     x, s, z = point
     primal, dual = constraint_rows(program, point, low), stationarity_rows(program, point, low)
     primal_allowed, dual_allowed = primal_allowance(program, primal), ROUNDING * dual.terms
     missed = np.abs(primal.values - s)
 
+    # The objective is ½xᵀ(Px + 2q), which sums each row once, to many digits.
     doubled_slope = affine(2 * program.q, (program.P, x))
     value = float(np.sum(x * doubled_slope.values)) / 2 + program.offset
     if low:
@@ -73,8 +77,8 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
     if feasible:
         upper = value + np.abs(z) @ np.minimum(missed, primal_allowed)
         upper += ROUNDING * (own_terms + np.abs(z) @ np.abs(s))
-    priced = in_dual_cones(program.cones, z)
-    if priced and np.all(np.abs(dual.values) <= dual_allowed):
+    z_in_cones = in_dual_cones(program.cones, z)
+    if z_in_cones and np.all(np.abs(dual.values) <= dual_allowed):
         lower = value - z @ primal.values - np.abs(x) @ np.abs(dual.values)
         lower -= ROUNDING * (own_terms + np.abs(z) @ np.abs(primal.values))
 
@@ -84,7 +88,7 @@ def judge(program: Program, point: Point, low: Point | None = None) -> Verdict:
         _beyond(np.abs(dual.values), dual_allowed, dual.terms),
         _misalignment(program, point, primal_allowed),
     )
-    if not (priced and (feasible or in_cones(program.cones, s, primal_allowed))):
+    if not (z_in_cones and (feasible or in_cones(program.cones, s, primal_allowed))):
         residual = math.inf
     terms = np.abs(x) @ doubled_slope.terms + np.abs(z) @ np.abs(program.b)
     magnitude = max(abs(value), CANCELLATION * terms)
@@ -119,6 +123,6 @@ def _misalignment(program: Program, point: Point, allowed: Array) -> float:
         return 0.0
     products = np.abs(np.add.reduceat(s * z, cones.starts))
     rounding = np.add.reduceat(allowed * entry_sizes(cones, z), cones.starts)
-    beyond = products > 4 * rounding
+    beyond = products > 4 * rounding  # s and z are both rounded, before and after their units
     shares = np.minimum(ROUNDING * products[beyond] / rounding[beyond], 1)
     return inf_norm(np.where(np.isin(cones.kinds[beyond], (ZERO, NONNEG)), shares, np.sqrt(shares)))

@@ -51,6 +51,11 @@ class Candidate(NamedTuple):
     feasible: Array | None = None  # the x that proves the upper bound, if it is not the point's
 
     @property
+    def is_ray(self) -> bool:
+        """If not, its status is OPTIMAL, which here says only that it is a point."""
+        return self.status != OPTIMAL
+
+    @property
     def usable(self) -> bool:
         """Whether it is a point that is feasible, or nearly."""
         nearly = self.estimate.infeasibility <= USABLE
@@ -79,7 +84,10 @@ class Candidate(NamedTuple):
         return self._doubts(goal) < other._doubts(goal)
 
     def with_bounds(self, below: "Candidate", above: "Candidate") -> "Candidate":
-        """This point, with the bounds that two others prove where they are tighter."""
+        """This point, with the bounds that two others prove where they are tighter.
+
+        z is then the one that proves the lower bound. The residual stays that of x with its own z.
+        """
         merged, verdict = self, self.verdict
         if below.verdict.lower > verdict.lower:
             lower = min(below.verdict.lower, verdict.value)

@@ -40,28 +40,32 @@ def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candida
 
 
 def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """If the data as given have no feasible point, constants that may be rounding are tried as 0.
+    """If the quick attempts find no feasible point, constants that may be rounding are tried as 0.
 
     A ray that rests on those constants alone counts only if that fails too.
     """
     sizes = np.abs(program.b)
     share = SUM_ROUNDING if goal.judged else NOISE
     noise = (sizes > 0) & (sizes <= share * inf_norm(sizes[sizes < HUGE]) + program.b_error)
-    quiet, rays, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
-    readings = [(program, program)] + [(replace(program, doubtful=noise), quiet)] * bool(
-        noise.any()
-    )
-    for judged_on, data in readings:
-        for found in Proposer(judged_on, data, budget, goal).run():
-            if (
-                noise.any()
-                and found.status == INFEASIBLE
-                and not proves_infeasible(quiet, found.point.z)
-            ):
+    if not noise.any():
+        yield from Proposer(program, program, budget, goal).run()
+        return
+    zeroed, rays, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
+
+    def proposals(judged_on: Program, data: Program, thorough: bool) -> Iterator[Candidate]:
+        nonlocal feasible
+        effort = goal._replace(patient=goal.patient and thorough)
+        for found in Proposer(judged_on, data, budget, effort).run(phase_one=thorough):
+            if found.status == INFEASIBLE and not proves_infeasible(zeroed, found.point.z):
                 rays.append(found)
-                continue
-            yield found
-            feasible |= found.verdict.upper < math.inf or (not goal.judged and found.meets(goal))
-        if feasible:
-            return
-    yield from rays
+            else:
+                yield found
+                feasible |= found.verdict.upper < math.inf if goal.judged else found.meets(goal)
+
+    yield from proposals(program, program, thorough=False)
+    if not feasible:
+        yield from proposals(replace(program, doubtful=noise), zeroed, thorough=True)
+    if goal.patient and (goal.judged or not feasible):
+        yield from proposals(program, program, thorough=True)
+    if not feasible:
+        yield from rays

@@ -65,15 +65,16 @@ class Proposer:
         self.best: dict[bool, Iterate] = {}  # the best point that is polished, and that is not
         self.mended: list[Point] = []  # the points that were made feasible
 
-    def run(self) -> Iterator[Candidate]:
-        for found in self._proposals():
+    def run(self, phase_one: bool = True) -> Iterator[Candidate]:
+        """`phase_one` is a search for rays, once the quick attempts have failed."""
+        for found in self._proposals(phase_one):
             yield found
             self.lower = max(self.lower, found.verdict.lower)
             self.upper = min(self.upper, found.verdict.upper)
             if self.done or (found.status != OPTIMAL and found.meets(self.goal)):
                 return
 
-    def _proposals(self) -> Iterator[Candidate]:
+    def _proposals(self, phase_one: bool) -> Iterator[Candidate]:
         if self.presolved.ray:
             yield self._ray(INFEASIBLE, self.presolved.ray, math.inf if self.goal.judged else 0.0)
         program, goal = self.presolved.program, self.goal
@@ -90,7 +91,7 @@ class Proposer:
                 yield from self._try(attempt, scaled, first=not number)
             if number == QUICK and goal.judged:
                 yield from self._all_made_feasible(until_bounded=True)
-                yield from self._phase_one()
+                yield from self._phase_one() if phase_one else ()
         if goal.judged:
             yield from self._all_made_feasible(until_bounded=not goal.patient)
 

@@ -84,7 +84,8 @@ class Loop:
             if candidate and self._has_any(entering) and not self._must_stop():
                 self._grow(candidate, at, entering)
             else:
-                self._stop(candidate, at)
+                self._set_status(candidate, at)
+                # With no route to fall back on, try again with more blocks, then with more effort.
                 if not (self.problem.last_resort and (self._widen(candidate) or self._insist())):
                     return self.outcome
 
@@ -104,7 +105,9 @@ class Loop:
         """
         share = JUDGED_SHARE if self.goal.judged else ESTIMATED_SHARE
         goal = self.goal._replace(tol=share * self.goal.tol, patient=self._is_patient())
-        watched = goal.judged and (self.budget.limited or self.budget.elapsed > QUIET_SECONDS)
+        bounds_each_round = goal.judged and (
+            self.budget.limited or self.budget.elapsed > QUIET_SECONDS
+        )
         last, falling = None, False
         for candidate in self.problem.solve(self.budget, goal):
             if last is None:
@@ -112,19 +115,19 @@ class Loop:
                 falling = value < self.last_value - USABLE * magnitude
                 self.last_value = value
             last = candidate
-            bounded = candidate.verdict.upper < math.inf
-            early = (falling and not watched) or (bounded and not candidate.polished)
-            early |= candidate.status != OPTIMAL or goal.aim is Aim.ESTIMATE
-            if early and candidate.estimate.error <= PRICEABLE and not self._must_stop():
+            feasible = candidate.verdict.upper < math.inf
+            price_now = (falling and not bounds_each_round) or (feasible and not candidate.polished)
+            price_now |= candidate.is_ray or goal.aim is Aim.ESTIMATE
+            if price_now and candidate.estimate.error <= PRICEABLE and not self._must_stop():
                 falling = False
                 yield candidate, False
         if last:
             yield last, True
 
     def _price(self, candidate: Candidate, final: bool) -> _Priced:
-        """A heuristic looks first. If it finds no block at a final candidate, a search does."""
+        """Also records the bounds. A heuristic looks first, and at a final candidate a search."""
         at = self.problem.primal_duals(candidate)
-        if not self._is_meaningful(candidate):
+        if not self._is_worth_pricing(candidate):
             return _Priced(at, [])
         margin = self._margin(candidate) if final else UNPOLISHED_MARGIN
         for prove in (False, True) if final else (False,):
@@ -135,7 +138,7 @@ class Loop:
             if (
                 self._has_any(entering)
                 or self._is_close_enough()
-                or all(s.proved for s in self.sets)
+                or all(s.within_margin for s in self.sets)
             ):
                 break
         return _Priced(at, entering)
@@ -146,18 +149,18 @@ class Loop:
         self._log()
         for working_set, values, blocks in zip(self.sets, at, entering, strict=True):
             if blocks is not None:
-                working_set.grow(blocks, values if candidate.status == OPTIMAL else None)
+                working_set.grow(blocks, None if candidate.is_ray else values)
 
-    def _stop(self, candidate: Candidate | None, at: list[PrimalDual]) -> None:
+    def _set_status(self, candidate: Candidate | None, at: list[PrimalDual]) -> None:
         """Give the outcome its status, and its last bounds."""
         outcome, goal = self.outcome, self.goal
         outcome.status = FAILED if self.budget.remaining else USER_LIMIT
-        if candidate and self._is_meaningful(candidate):
-            if not all(working_set.proved for working_set in self.sets):
+        if candidate and self._is_worth_pricing(candidate):
+            if not all(working_set.within_margin for working_set in self.sets):
                 outcome.status = USER_LIMIT
                 self._tighten(candidate, at)
-            elif candidate.status != OPTIMAL:
-                if candidate.meets(goal) and self._is_settled(
+            elif candidate.is_ray:
+                if candidate.meets(goal) and self._is_priced_out(
                     at, polar=candidate.status == UNBOUNDED
                 ):
                     outcome.accept_ray(candidate, at)
@@ -203,7 +206,7 @@ class Loop:
     def _record(self, candidate: Candidate, at: list[PrimalDual], final: bool) -> None:
         """Take the bounds that the candidate gives, now that its blocks are priced."""
         judged, error = self.goal.judged, candidate.estimate.error
-        if candidate.status != OPTIMAL or not (judged or error <= self._usable_error()):
+        if candidate.is_ray or not (judged or error <= self._usable_error()):
             return
         if self.sets and all(working_set.empty for working_set in self.sets):
             self.outcome.at_zero = candidate.estimate.value
@@ -211,12 +214,12 @@ class Loop:
         verdict = candidate.verdict if judged else candidate.estimate.as_verdict()
         lower = self.problem.scaled_bound(candidate, verdict, violations)
         # A violation within the accuracy of the pricing is charged at the present point.
-        if self._is_settled(at, polar=False):
+        if self._is_priced_out(at, polar=False):
             lower = max(
                 lower,
                 verdict.lower - sum(v * abs(p.t) for v, p in zip(violations, at, strict=True)),
             )
-        if self._is_settled(at, polar=True):
+        if self._is_priced_out(at, polar=True):
             charge = sum(
                 s.violation * p.multiplier for s, p in zip(self.sets, at, strict=True) if s.polar
             )
@@ -238,24 +241,24 @@ class Loop:
         goal, error = self.goal, candidate.estimate.error
         if goal.judged:
             return 0.0 if candidate.meets(goal) else min(error, UNPOLISHED_MARGIN)
-        least = min(POLISHED_MARGIN, goal.tol / 10) if candidate.status == OPTIMAL else USABLE / 10
+        least = USABLE / 10 if candidate.is_ray else min(POLISHED_MARGIN, goal.tol / 10)
         return max(least, goal.tol / 100, error)
 
     def _usable_error(self) -> float:
         return UNPOLISHED_MARGIN if self.goal.aim is Aim.ESTIMATE else USABLE
 
-    def _is_meaningful(self, candidate: Candidate) -> bool:
-        """Out of time, any point is worth reporting."""
-        last_resort = self.goal.judged and (candidate.usable or self.budget.overtime)
-        return candidate.estimate.error <= PRICEABLE or last_resort
+    def _is_worth_pricing(self, candidate: Candidate) -> bool:
+        """Whether it is accurate; or, for a certificate, nearly feasible or the last in time."""
+        reportable = self.goal.judged and (candidate.usable or self.budget.overtime)
+        return candidate.estimate.error <= PRICEABLE or reportable
 
-    def _is_settled(self, at: list[PrimalDual], polar: bool) -> bool:
+    def _is_priced_out(self, at: list[PrimalDual], polar: bool) -> bool:
         """Whether the blocks left out of the norms, or of the dual norms, do not matter."""
         pairs = [(s, p) for s, p in zip(self.sets, at, strict=True) if s.polar == polar]
         if self.goal.judged:
-            return all(s.settled for s, _ in pairs)
+            return all(s.within_accuracy for s, _ in pairs)
         return all(
-            s.proved or s.violation <= USABLE * abs(p.t if polar else p.multiplier)
+            s.within_margin or s.violation <= USABLE * abs(p.t if polar else p.multiplier)
             for s, p in pairs
         )
 

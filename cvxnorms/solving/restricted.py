@@ -92,7 +92,7 @@ class ConicProblem:
     def relaxed_bound(self, outcome: Outcome, budget: Budget, goal: Goal) -> float:
         """The optimum with ⟨u, ·⟩/ρ in place of each block norm, where ρ ≥ the dual norm of u."""
         outer, epigraphs = self.master
-        # Scaling the dual point is as good where every norm is a penalty.
+        # Skip the solve where every norm is a penalty: `scaled_bound` has given as good a bound.
         if outcome.lower > -math.inf and all(outer.q[e.column] > 0 for e in epigraphs):
             return -math.inf
         forms = [

@@ -89,7 +89,7 @@ class Router:
 
 
 def _better(proximal: Solved, conic: Solved) -> Solved:
-    """The conic route's answer unless that is unproved and worse, with the bounds of both."""
+    """The conic route's answer if proved. Else the better point, with the higher lower bound."""
     first, second = proximal.outcome, conic.outcome
     second.history, second.at_zero = first.history + second.history, first.at_zero
     if second.status in (OPTIMAL, INFEASIBLE, UNBOUNDED):

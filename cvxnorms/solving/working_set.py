@@ -42,9 +42,9 @@ class PrimalDual(NamedTuple):
 class WorkingSet:
     """The `chosen` blocks of a norm, or None if it has no blocks.
 
-    Each pricing sets three attributes. `violation` bounds how far the best block exceeds its level.
-    `proved` says that none exceeds it by the margin asked for, and `settled` that none exceeds it
-    by more than the accuracy of the blocks' values.
+    A block would help if its value exceeds the level: the epigraph's multiplier, or t for a dual
+    norm. After pricing, `violation` bounds the largest excess. It is `within_margin` if that is
+    proved below the margin asked for, and `within_accuracy` if below that of the blocks' values.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class WorkingSet:
         self.polar = isinstance(structure, Polar)
         self.blocks: Blocks | None = None
         self.chosen: Chosen | None = None
-        self.violation, self.proved, self.settled = 0.0, False, False
+        self.violation, self.within_margin, self.within_accuracy = 0.0, False, False
         self._dropped: set[bytes] = set()
         self._batch, self._rounds = FIRST_BATCH, 0
         if isinstance(structure, Form):
@@ -100,22 +100,24 @@ class WorkingSet:
         """The blocks left out that would improve the solution, if any are found."""
         blocks, chosen = self.blocks, self.chosen
         point, level = (at.x, at.t) if self.polar else (at.u, at.multiplier)
-        self.violation, self.proved, self.settled = 0.0, True, True
+        self.violation, self.within_margin, self.within_accuracy = 0.0, True, True
         if blocks is None or chosen is None or len(chosen) == blocks.count or not point.any():
             return None
         known, level, margin = set(_keys(chosen)), max(level, 0), max(margin, blocks.accuracy)
         threshold = level * (1 + margin)
         while True:
-            # At a loose point, the blocks in use are above the level too.
-            count = self._batch + len(chosen) * (not prove and not self._conic)
+            # At an inexact proximal point, the blocks in use may rank highest, so ask for more.
+            count = self._batch if prove or self._conic else self._batch + len(chosen)
             found = blocks.search(point, threshold, count, chosen, budget, prove)
-            self.violation, self.proved = max(found.upper - level, 0), found.upper <= threshold
-            self.settled = self.violation <= blocks.accuracy * level
-            self.settled |= self.proved and margin == blocks.accuracy
+            self.violation, self.within_margin = (
+                max(found.upper - level, 0),
+                found.upper <= threshold,
+            )
+            self.within_accuracy = self.violation <= blocks.accuracy * level
+            self.within_accuracy |= self.within_margin and margin == blocks.accuracy
             above = found.blocks[found.values > threshold]
-            new = above[[key not in known for key in _keys(above)]][
-                : None if self._conic else self._batch
-            ]
+            new = above[[key not in known for key in _keys(above)]]
+            new = new if self._conic else new[: self._batch]
             if len(new) or not len(above) or not prove:
                 return new if len(new) else None
             # Only rounding lifts a block of the working set above its level.
@@ -123,7 +125,7 @@ class WorkingSet:
 
     def tighten(self, at: PrimalDual, budget: Budget) -> None:
         """Lower `violation` as far as the time allows, when no more blocks will enter."""
-        if self.blocks is not None and not self.polar and not self.proved:
+        if self.blocks is not None and not self.polar and not self.within_margin:
             ceiling = self.blocks.dual_bounds(at.u, budget).upper
             self.violation = min(self.violation, max(ceiling - at.multiplier, 0))
 

@@ -69,7 +69,7 @@ def latent_group_norm(
 
 
 class LatentGroupNorm(WeightedGroups):
-    """The norm of `latent_group_norm`, as an object. Its prox is right to 1e-12."""
+    """The norm of `latent_group_norm`, as an object. Its prox is right to 1e-12, but at ties."""
 
     atom_name = "latent_group_norm"
 
@@ -106,6 +106,9 @@ class LatentGroupNorm(WeightedGroups):
         cover = blocks.cover(mu, x)
         u = np.divide(x, cover, out=np.zeros_like(x), where=cover > 0)
         upper = float(mu @ (blocks.weights**2 * (prices := blocks.values(u))))
+        # What no piece covers could go to any group that holds it.
+        left = np.abs(np.where(cover > 0, 0, x)[blocks.penalised]).sum()
+        upper += float(left * blocks.weights.max())
         witness = u / prices.max()
         lower = min(float(np.vdot(witness, x)), upper)
         if tol > VALUE_TOLERANCE:  # an estimate needs no decomposition
@@ -139,7 +142,10 @@ class LatentGroupNorm(WeightedGroups):
 
 
 class GroupBlocks(ListedBlocks):
-    """One block to a weighted group. A feature in a group of weight 0, or none, is free."""
+    """One block to a weighted group. A feature in a group of weight 0 is free.
+
+    So is one in no group, as the group norm needs. The latent norm refuses those first.
+    """
 
     def __init__(self, groups: Groups, weights: Array, shape: Shape) -> None:
         live = weights > 0
