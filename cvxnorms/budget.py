@@ -69,4 +69,6 @@ class Budget:
 
     def is_late(self) -> bool:
         """Whether all work must stop. It too keeps the progress line moving."""
-        return self.exhausted() and self.overtime
+        if self._heartbeat:
+            self._heartbeat()
+        return self.overtime

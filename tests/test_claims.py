@@ -55,7 +55,7 @@ def test_a_cubic_trend_with_a_free_intercept(l1):
 @pytest.mark.parametrize("lam", [2.0**-25, 2.0**-15, 1.0])
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("start", [100, 1990])
-@pytest.mark.parametrize("degree", [2, 3, 4])
+@pytest.mark.parametrize("degree", [2, 3, pytest.param(4, marks=pytest.mark.slow)])
 def test_polynomial_trends(degree, start, intercept, lam):
     A = powers(start, 20, degree)[:, int(intercept) :]
     assert check(lasso(A, SERIES, lam, intercept, singletons_norm)) == cp.OPTIMAL

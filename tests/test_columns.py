@@ -334,6 +334,7 @@ def test_atomic_norm_is_bracketed_by_its_definition(X):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_wide_operators_just_short_of_the_threshold(seed):
     X = np.round(random(3, 5, seed=seed))
     assert_planted(ATOMIC, X, ATOMIC.subgradient(X), [1e7])

@@ -92,6 +92,7 @@ def test_the_checkers_pass_right_functions():
 
 @pytest.mark.parametrize("name", ["k-support", "overlap", "axis-latent", "forced-partition"])
 @pytest.mark.parametrize("member", ["prox", "value", "subgradient"])
+@pytest.mark.slow
 def test_the_checkers_catch_parts_that_are_taken_apart(name, member):
     norm, shape, _ = CASES[name]
     right, unit = getattr(norm, member), 1 if member == "value" else 1j

@@ -23,7 +23,7 @@ def test_no_claim_is_false_and_nothing_is_raised(seed):
 
 
 def test_nearly_all_are_certified():
-    assert np.mean([verdict_on(seed)[0] == "certified" for seed in SEEDS]) >= 0.9
+    assert np.mean([verdict_on(seed)[0] == "certified" for seed in SEEDS]) >= 0.97
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,7 @@ def test_the_conic_prox_finds_faint_entries(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("ratio", [1e7, 5e7])
+@pytest.mark.slow
 def test_a_prox_that_is_a_tiny_share_of_its_input(seed, ratio):
     norm, x = cn.OrthogonalAtomicNorm(), np.random.default_rng(seed).normal(size=(3, 5))
     u = norm.subgradient(x)

@@ -29,6 +29,7 @@ def solved(name):
 
 
 @pytest.mark.parametrize("name", WELL_POSED)
+@pytest.mark.slow
 def test_a_well_posed_problem_is_certified_at_its_published_optimum(name):
     problem, result = solved(name)
     optimum, digit = OPTIMA[name]
@@ -50,6 +51,7 @@ def test_an_infeasible_or_unbounded_problem_is_certified(name):
 
 
 @pytest.mark.parametrize("name", ILL_POSED)
+@pytest.mark.slow
 def test_an_ill_posed_problem_has_a_point_and_true_bounds(name):
     problem, result = solved(name)
     optimum, digit = OPTIMA[name]

@@ -204,6 +204,7 @@ def test_a_working_set_with_neither_optimum_nor_ray(name):
     np.testing.assert_allclose(x.value, expected[name], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_log_det_with_too_many_blocks_to_list():
     S = cp.Variable((11, 11), symmetric=True)
     objective = cp.trace(S) - cp.log_det(S) + 0.1 * cn.kq_trace_norm(S, 3, 3)

@@ -118,6 +118,13 @@ class PSDRelaxation(SymmetricFactorNorm):
         cones = frozenset({NONNEG} if self.k == 1 else {NONNEG, SOC, PSD})
         return Traits(definite=True, cones=cones)
 
+    def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:
+        # With an empty row the form has no interior, so the smaller matrix goes first.
+        inner = x[self._in_use(x)]
+        if inner.size < x.size and super().compute_bounds(inner, budget, tol).upper < math.inf:
+            return Bounds.exact(float(np.trace(x)), np.eye(len(x)))
+        return super().compute_bounds(x, budget, tol)
+
 
 RELAXATIONS = {r.kind: r for r in (L1TraceRelaxation, SOCPRelaxation, SDPRelaxation)}
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cvxnorms.arrays import Array, Shape, inf_norm
+from cvxnorms.arrays import Array, Indices, Shape, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.inputs import as_count
 from cvxnorms.norms.arithmetic import without_noise
@@ -78,8 +78,12 @@ class SymmetricFactorNorm(Norm):
         clean[np.abs(clean) < noise * allowed] = 0
         if inf_norm(clean - x) > allowed:
             return False
-        # An empty row is in no piece, so only enough of them stay to fill a block.
-        live = clean.any(axis=1)
-        rows = np.sort(np.argsort(~live)[: max(live.sum(), self.k)])
-        inner = clean[np.ix_(rows, rows)] + allowed * np.eye(rows.size)
+        inner = clean[self._in_use(clean)]
+        inner += allowed * np.eye(len(inner))
         return conic_bounds(self, inner, budget, ESTIMATE_GAP).upper < math.inf
+
+    def _in_use(self, x: Array) -> tuple[Indices, ...]:
+        """The block without x's empty rows, which are in no piece. It keeps at least k rows."""
+        live = x.any(axis=0) | x.any(axis=1)
+        rows = np.sort(np.argsort(~live)[: max(live.sum(), self.k)])
+        return np.ix_(rows, rows)
