@@ -48,7 +48,7 @@ def test_another_minimiser_passes():
     problem = cp.Problem(cp.Minimize(cp.square(cp.sum(x) - 2) + cn.group_norm(x, [[0], [1]])))
     reports = [check_solution(problem, {x: point}) for point in ([1.5, 0], [0, 1.5])]
     assert all(reports)
-    assert max(report.distance for report in reports) > 0.5
+    assert not check_solution(problem, {x: [2, -0.5]})
 
 
 def test_latent_groups_are_those_of_the_decomposition():
@@ -148,7 +148,7 @@ def test_a_point_outside_an_atom_s_domain_or_not_finite_fails():
 
 
 def test_an_uncertain_reference_passes_nothing(monkeypatch):
-    def rough(problem, *settings):
+    def rough(problem, *settings, **options):
         found = cn.solve(problem)
         return cn.Certificate(
             "user_limit", found.value, 0.99 * found.value, found.value, 0.01, 0, ()

@@ -279,8 +279,7 @@ def check_norm(norm: Norm, shape: Any, seed: int = 0, dtype: Any = float) -> Nor
     --------
     >>> import cvxnorms as cn
     >>> check_norm(cn.GroupNorm([[0, 1], [2]]), 3)
-    GroupNorm(2 groups, p=2) on shape (3,): 12 of 12 laws hold
-      not applicable, decomposition: The norm has no atoms.
+    GroupNorm(2 groups, p=2) on shape (3,): 13 of 13 laws hold
     """
     shape, seed = checked_shape(norm, shape), as_count(seed, "seed", 0)
     passed, failed, not_applicable = [], {}, {}
