@@ -114,3 +114,15 @@ def test_a_path_as_a_table(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         path.to_frame(w)
+
+
+def test_a_users_norm_is_not_taken_for_a_group_norm_by_its_attributes():
+    class Own(cn.Norm):
+        groups, weights = ([0], [1]), (1, 1)
+
+        def conic_form(self, x):
+            return cp.norm1(x), []
+
+    x, lam = cp.Variable(2), cp.Parameter(nonneg=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - np.array([3, 1])) / 2 + lam * Own()(x)))
+    np.testing.assert_allclose(cn.path(problem, lam, [2]).to_frame(x), [[1, 0]], atol=1e-9)

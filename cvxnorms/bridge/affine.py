@@ -1,5 +1,6 @@
 """CVXPY's affine expressions as linear maps, without compiling them. Entries are in row order."""
 
+from itertools import accumulate
 from typing import Any
 
 import cvxpy as cp
@@ -14,6 +15,12 @@ from cvxnorms.linear import Chain, LinearMap, Product, Put, Scale, Take
 
 class Unrecognised(Exception):
     """The expression is not of a form that is read here."""
+
+
+def stacked(variables: list[cp.Variable]) -> tuple[dict[int, int], int]:
+    """Where each variable starts, by its id, in one vector of them all; and that vector's size."""
+    *starts, size = accumulate((variable.size for variable in variables), initial=0)
+    return {variable.id: start for variable, start in zip(variables, starts, strict=True)}, size
 
 
 def affine_map(node: Any, starts: dict[int, int], size: int) -> tuple[LinearMap, Array]:

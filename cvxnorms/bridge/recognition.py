@@ -16,7 +16,14 @@ from scipy.sparse.linalg import lsqr
 
 from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge import internals
-from cvxnorms.bridge.affine import Unrecognised, affine_map, are_same, constant, linear_steps
+from cvxnorms.bridge.affine import (
+    Unrecognised,
+    affine_map,
+    are_same,
+    constant,
+    linear_steps,
+    stacked,
+)
 from cvxnorms.bridge.atom import NormAtom, SquaredNormAtom
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.repairs import check_semidefinite, square_root
@@ -102,28 +109,21 @@ class _Summands:
             check_semidefinite(Q := sign * (Q + Q.T) / 2)
             root = square_root(Q)
             root = sp.csc_array(root) if sp.issparse(root) else root
-            self._add_loss(
-                losses.Squares,
-                np.full(root.shape[0], sign * weights.item()),
-                node.args[0],
-                Product(root),
-            )
+            weights = np.full(root.shape[0], sign * weights.item())
+            self._add_loss(losses.Squares, weights, node.args[0], Product(root))
         elif kind is cp.logistic:
             self._add_loss(losses.Logistic, weights, node.args[0])
         elif kind is cp.exp:
             self._add_loss(losses.Exponential, weights, node.args[0])
         elif kind is internals.Huber:
             width = constant(node.M).item()
-            self._add_loss(
-                partial(losses.ClippedSquares, low=-width, high=width), weights, node.args[0]
-            )
+            huber = partial(losses.ClippedSquares, low=-width, high=width)
+            self._add_loss(huber, weights, node.args[0])
         elif kind is cp.log_sum_exp and not isinstance(node.axis, tuple):
             table = np.arange(node.args[0].size).reshape(node.args[0].shape)
             table = table.reshape(1, -1) if node.axis is None else np.moveaxis(table, node.axis, -1)
-            make, order = (
-                partial(losses.Softmax, classes=table.shape[-1]),
-                Take(table.ravel(), table.size),
-            )
+            make = partial(losses.Softmax, classes=table.shape[-1])
+            order = Take(table.ravel(), table.size)
             self._add_loss(make, np.repeat(weights, table.shape[-1]), node.args[0], order)
         else:
             for argument, pulled in _pulled_back(node, weights):
@@ -239,14 +239,7 @@ class Recognised:
             self.atom = term.atoms[0]
             #: The atoms of a sum of norms. The solve finds the sum's value, and none of theirs.
             self.summands = [] if term.own else term.atoms
-            self._starts = dict(
-                zip(
-                    (v.id for v in self._variables),
-                    np.cumsum([0, *(v.size for v in self._variables)]),
-                    strict=False,
-                )
-            )
-            self.size = sum(variable.size for variable in self._variables)
+            self._starts, self.size = stacked(self._variables)
             composite = self._composite(objective, penalty)
         argument, self.atom_numbers = self.atom.args[0], [self.atom.memo.number]
         self.model = NormModel(composite, term.norm, argument.shape, self._is_symmetric(argument))

@@ -215,10 +215,8 @@ class Loop:
         lower = self.problem.scaled_bound(candidate, verdict, violations)
         # A violation within the accuracy of the pricing is charged at the present point.
         if self._is_priced_out(at, polar=False):
-            lower = max(
-                lower,
-                verdict.lower - sum(v * abs(p.t) for v, p in zip(violations, at, strict=True)),
-            )
+            charge = sum(v * abs(p.t) for v, p in zip(violations, at, strict=True))
+            lower = max(lower, verdict.lower - charge)
         if self._is_priced_out(at, polar=True):
             charge = sum(
                 s.violation * p.multiplier for s, p in zip(self.sets, at, strict=True) if s.polar

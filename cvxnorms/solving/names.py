@@ -1,7 +1,8 @@
 """The names that a solution takes from the groups of its norms."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -20,14 +21,18 @@ Labels = list[Sequence[Hashable]]
 _ENTRYWISE = cp.AddExpression, cp.multiply, cp.abs, internals.NegExpression, internals.DivExpression
 
 
-@runtime_checkable
-class Grouped(Protocol):
-    """A norm on groups. They index its `axis`, 0 if it has none, or its entries if that is None."""
+class Grouped(ABC):
+    """A norm on the ℓ_p lengths of groups, which index its `axis`, or with None its entries."""
 
     groups: Groups
+    axis: int | None
+    p: float = 2
 
     @property
+    @abstractmethod
     def weights(self) -> Array: ...
+
+    @abstractmethod
     def make_blocks(self, shape: Shape) -> Blocks | None: ...
 
 
@@ -50,10 +55,10 @@ def active_groups(
 
 def _lengths(norm: Grouped, x: Array, scale: float) -> Array:
     """The length of x on each group, over `scale`, without the entries that are rounding error."""
-    axis, groups, sizes = getattr(norm, "axis", 0), norm.groups, np.abs(x) / (scale or 1)
+    axis, groups, sizes = norm.axis, norm.groups, np.abs(x) / (scale or 1)
     sizes = np.where(sizes > NEGLIGIBLE, sizes, 0)
     rows = sizes.ravel() if axis is None else np.moveaxis(sizes, axis, 0)
-    combine = np.maximum if getattr(norm, "p", 2) == np.inf else np.hypot
+    combine = np.maximum if norm.p == np.inf else np.hypot
     features = combine.reduce(rows.reshape(len(rows), -1), axis=1)
     return combine.reduceat(features[groups.indices], groups.indptr[:-1])
 
@@ -64,11 +69,10 @@ def axis_labels(problem: cp.Problem, variable: cp.Variable) -> Labels:
     for atom in reversed(atoms_in(problem)):
         norm = atom.present_norm()
         if isinstance(norm, Grouped) and norm.groups.features and _follows(atom.args[0], variable):
-            axis = getattr(norm, "axis", 0)
-            if axis is None:
+            if norm.axis is None:
                 labels = [norm.groups.features]
             elif len(labels) == variable.ndim:
-                labels[axis] = norm.groups.features
+                labels[norm.axis] = norm.groups.features
     return labels
 
 

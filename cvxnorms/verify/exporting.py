@@ -25,6 +25,7 @@ from cvxnorms.norms.factors.psd import SparsePSDTrace
 from cvxnorms.norms.groups.group import GroupNorm
 from cvxnorms.norms.groups.k_support import KSupportNorm
 from cvxnorms.norms.groups.latent import LatentGroupNorm
+from cvxnorms.solving.names import Grouped
 from cvxnorms.tolerances import VALUE_TOLERANCE
 from cvxnorms.verify.functions import MAX_UNCHECKED
 from cvxnorms.verify.samples import (
@@ -116,7 +117,7 @@ def _case(norm: Norm, v: Array, rng: Generator) -> dict[str, Any]:
 def _definition(norm: Norm) -> dict[str, Any]:
     if type(norm) in _DEFINITIONS:
         name, *attributes = _DEFINITIONS[type(norm)]
-        if getattr(norm, "axis", 0) != 0:
+        if isinstance(norm, Grouped) and norm.axis != 0:
             attributes.append("axis")
         return {"type": name} | {attribute: getattr(norm, attribute) for attribute in attributes}
     if type(norm.dual) in _DEFINITIONS:

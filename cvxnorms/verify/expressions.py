@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from cvxpy.transforms import indicator
 
 from cvxnorms.arrays import Array, Shape
-from cvxnorms.bridge.affine import Unrecognised, affine_map
+from cvxnorms.bridge.affine import Unrecognised, affine_map, stacked
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.bridge.internals import AffAtom, QuadForm
@@ -212,11 +212,9 @@ def gradient(expression: cp.Expression, variable: cp.Variable) -> Any:
     CVXPY's own makes many sparse copies of a design matrix, so it is kept from the affine parts.
     """
     parts = {id(part): part for part in affine_parts(expression)}
-    variables = expression.variables()
-    firsts = np.cumsum([0, *(v.size for v in variables)])
-    starts = {v.id: first for v, first in zip(variables, firsts, strict=False)}
+    starts, size = stacked(expression.variables())
     try:
-        maps = {key: affine_map(part, starts, firsts[-1])[0] for key, part in parts.items()}
+        maps = {key: affine_map(part, starts, size)[0] for key, part in parts.items()}
     except Unrecognised:
         return _reshaped(expression.grad[variable], variable.shape)
     proxies = {key: cp.Variable(part.shape, value=dense(part.value)) for key, part in parts.items()}

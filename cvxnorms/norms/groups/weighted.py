@@ -20,6 +20,7 @@ from cvxnorms.inputs import as_array, as_choice, as_integer, frozen
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.equality import attributes
 from cvxnorms.norms.groups.layout import Arranged, Layout, as_rows, row_shape
+from cvxnorms.solving.names import Grouped
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -45,7 +46,7 @@ def on_rows(method: Method) -> Method:
     return cast(Method, reduced)
 
 
-class WeightedGroups(Norm):
+class WeightedGroups(Norm, Grouped):
     """A norm built on groups of features: the slices of an array along `axis`, or its entries."""
 
     monotone = True
@@ -56,6 +57,7 @@ class WeightedGroups(Norm):
     def __init__(self, groups: Any, weights: Any = None, axis: Axis = Default.AXIS) -> None:
         given = axis is not None and axis is not Default.AXIS
         self._axis = as_integer(axis, "axis") if given else axis
+        self.axis = 0 if isinstance(self._axis, Default) else self._axis
         groups, self._mask_shape = _with_flat_masks(groups) if axis is None else (groups, None)
         self.groups = Groups(groups)
         if (
@@ -68,11 +70,6 @@ class WeightedGroups(Norm):
         self._weights: Any = (
             self._as_parameter(weights) if self.has_parameters else self._as_weights(weights)
         )
-
-    @cached_property
-    def axis(self) -> int | None:
-        """The axis that the groups index. None means the entries, in row order."""
-        return 0 if isinstance(self._axis, Default) else self._axis
 
     @property
     def weights(self) -> Array:
@@ -171,7 +168,7 @@ class WeightedGroups(Norm):
         inner, finite = object.__new__(type(self)), np.isfinite(self.weights)
         groups = self.groups if finite.all() else self.groups.take(finite)
         vars(inner).update(attributes(self), groups=groups, _weights=self.weights[finite])
-        vars(inner).update(has_parameters=False, _axis=0, _inner=True)
+        vars(inner).update(has_parameters=False, axis=0, _axis=0, _inner=True)
         return inner
 
     def _axis_repr(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
+from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.submatrix_search.local_search import (
     LONG_WALK,
     SHORT_WALK,
@@ -124,8 +125,8 @@ def _maximise(search: Search, width: int, budget: Budget) -> Found:
 
 
 def _unit(matrix: Array) -> float:
-    """A power of two near the largest entry: dividing by it is exact, and squares stay finite."""
-    return math.ldexp(0.5, math.frexp(max(matrix.max(), -matrix.min()))[1])
+    """In this unit, squares stay finite."""
+    return float(binary_scale(max(matrix.max(), -matrix.min())))
 
 
 def _search(

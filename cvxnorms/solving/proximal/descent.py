@@ -16,6 +16,8 @@ GROWTH, CAUTION = 1.03, 0.8
 STEPS_BEFORE_NEWTON, STEPS_BETWEEN_CHECKS = 3, 10
 # It crawls if the error has not halved in this many products with the data, nor in the later half.
 PATIENCE = 1000
+# An error at the level of noise is unlikely to fall further.
+PATIENCE_AT_NOISE = 20
 # The gradient counts as at least these shares of the loss's residual, and of the point itself.
 LEAST_OF_RESIDUAL, LEAST_OF_POINT = 1e-3, 1e-6
 
@@ -43,13 +45,9 @@ class Descent:
             elif products:
                 # Newton's step was of little use, so as much work goes to gradient steps.
                 self._gradient_steps(products, tol)
-            stalled = self.products - when > (max(PATIENCE, when) if record > 10 * NOISE else 20)
-            if (
-                stalled
-                or self.products > most_products
-                or math.isnan(self.error)
-                or budget.is_late()
-            ):
+            patience = max(PATIENCE, when) if record > 10 * NOISE else PATIENCE_AT_NOISE
+            crawls = self.products > min(when + patience, most_products)
+            if crawls or math.isnan(self.error) or budget.is_late():
                 return False
             if newton and isinstance(regulariser, OnPieces):
                 w, products = newton_step(
