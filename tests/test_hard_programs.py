@@ -46,3 +46,7 @@ def test_the_check_catches_a_lie(lie, monkeypatch):
     monkeypatch.setattr(cn, "solve", lambda problem: replace(result, **lie(result)))
     with pytest.raises(FalseClaim):
         check(known)
+
+
+def test_a_program_on_which_no_solver_has_a_point_until_it_is_whitened():
+    assert hard_programs.verdict_on(3035) == ("certified", cp.OPTIMAL)

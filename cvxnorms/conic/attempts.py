@@ -64,6 +64,8 @@ def attempts(program: Program, solver: str | None) -> list[Attempt]:
         Attempt(run_clarabel, TIGHT, scaling.fit_to_coefficients),
         whitened,
         by_entries,
+        Attempt(run_clarabel, TIGHT, scaling.whiten_data, zooms=PARTS),
+        whitened._replace(zooms=PARTS),
     ]
     if not program.q.size:
         return [Attempt(run_nothing, TIGHT)]

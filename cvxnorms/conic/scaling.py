@@ -128,6 +128,12 @@ def whiten(last: Scaled, guess: Point) -> Scaled:
     return Scaled(last.original, rows, columns, 1 / objective, basis)
 
 
+def whiten_data(program: Program) -> Scaled:
+    """`whiten`, where no solve has given a point worth taking prices from."""
+    last = fit_to_matrices(program)
+    return Scaled(program, last.rows, last.columns, last.weight, _orthonormalising(last.program))
+
+
 def _magnitudes(last: Scaled, guess: Point) -> tuple[Program, Array, Array, float]:
     """The program, |x| and |z| in the last units of rows and columns; and the objective's terms."""
     program = in_units(last.original, last.rows, last.columns)
