@@ -256,12 +256,8 @@ def test_a_time_limit_leaves_a_point_and_true_bounds(name, norm, time_limit, mon
             result = cn.solve(problem, time_limit=time_limit)
     assert result.route == "proximal"
     assert result.lower <= optimum.upper
-    assert (
-        optimum.lower
-        <= problem.objective.value
-        <= result.upper * (1 + 1e-6 * np.sign(result.upper))
-        < math.inf
-    )
+    error = 1e-6 * abs(result.upper)  # of the value of a norm that CVXPY reads
+    assert optimum.lower - error <= problem.objective.value <= result.upper + error < math.inf
 
 
 @pytest.mark.parametrize("executor", [None, ThreadPoolExecutor])

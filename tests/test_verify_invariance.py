@@ -231,12 +231,14 @@ def test_a_norm_with_unfinished_bounds(lower, upper, verdict):
 
 @pytest.mark.parametrize("known", ["upper", "a point", "nothing", "error"])
 def test_a_reference_with_infinite_bounds_decides_only_what_they_show(known, monkeypatch):
-    def unfinished(problem, *settings):
+    def unfinished(problem, *settings, **options):
         if known == "error":
             raise cn.AccuracyError("No point.")
         value = math.inf if known == "nothing" else cn.solve(problem).value
         upper = value if known == "upper" else math.inf
-        return cn.Certificate("user_limit", value, -math.inf, upper, math.inf, 1.0, ())
+        return cn.Certificate(
+            "user_limit", value, -math.inf, upper, math.inf, 1.0, (), "conic", None
+        )
 
     monkeypatch.setattr("cvxnorms.verify.reference.solve", unfinished)
     x = cp.Variable(2)

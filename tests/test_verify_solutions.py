@@ -151,7 +151,7 @@ def test_an_uncertain_reference_passes_nothing(monkeypatch):
     def rough(problem, *settings, **options):
         found = cn.solve(problem)
         return cn.Certificate(
-            "user_limit", found.value, 0.99 * found.value, found.value, 0.01, 0, ()
+            "user_limit", found.value, 0.99 * found.value, found.value, 0.01, 0, (), "conic", None
         )
 
     monkeypatch.setattr("cvxnorms.verify.reference.solve", rough)
