@@ -151,6 +151,7 @@ def test_a_small_prox_beside_a_large_one(name, variables, ratio):
 @pytest.mark.parametrize("ratio", [2.0**10, 2.0**20, 2.0**26])
 @pytest.mark.parametrize("link", ["constraint", "objective"])
 @pytest.mark.parametrize("name", ["group", "latent", "kq"])
+@pytest.mark.slow
 def test_a_small_prox_loosely_coupled_to_a_large_one(name, link, ratio):
     planted = PLANTED[name](np.random.default_rng(1))
     small, large = two_parts(planted.u.shape, 2)

@@ -317,6 +317,7 @@ MATRICES = {
 
 
 @pytest.mark.parametrize("X", MATRICES.values(), ids=MATRICES)
+@pytest.mark.slow
 def test_atomic_norm_is_bracketed_by_its_definition(X):
     value, parts, U = ATOMIC.value(X), ATOMIC.decompose(X), ATOMIC.subgradient(X)
     assert norm(parts.rebuild() - X) <= 1e-9 * norm(X)

@@ -123,6 +123,7 @@ FAST = [name for name, case in CASES_AND_DUALS.items() if is_fast(*case)]
 
 @pytest.mark.parametrize("role", ["penalty", "squared", "ball"])
 @pytest.mark.parametrize("name", FAST)
+@pytest.mark.slow
 def test_each_norm_with_pieces_or_a_fast_prox(name, role, monkeypatch):
     monkeypatch.setattr(proximal, "FEW_ENTRIES", 0)
     norm, shape, _ = CASES_AND_DUALS[name]

@@ -37,6 +37,7 @@ def planted_blocks(side, k, seed=0):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.slow
 def test_random_compositions(seed):
     assert compositions.compare(compositions.draw(seed)) == "certified"
 
@@ -50,6 +51,7 @@ def test_a_runaway_point_does_not_make_inconsistent_equations_feasible():
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_a_ball_that_barely_binds_is_not_infeasible(seed):
     rng, norm, x = np.random.default_rng(seed), CASES["overlap"].norm, cp.Variable(6)
     A, truth = rng.normal(size=(18, 6)), rng.normal(size=6)
@@ -59,6 +61,7 @@ def test_a_ball_that_barely_binds_is_not_infeasible(seed):
 
 
 @pytest.mark.parametrize("name", CASES_AND_DUALS)
+@pytest.mark.slow
 def test_planted_optimum_at_any_scale(name):
     norm, shape, _ = CASES_AND_DUALS[name]
     planted = cn.verify.planted(norm, shape, 3 * math.prod(shape), 0)

@@ -223,6 +223,7 @@ NEIGHBOURS = {
 
 
 @pytest.mark.parametrize("name", BUGS | NEIGHBOURS)
+@pytest.mark.slow
 def test_a_bug_in_a_function_is_described(name):
     check, norm, function, shape, says = (BUGS | NEIGHBOURS)[name]
     report = check(norm, function, shape)

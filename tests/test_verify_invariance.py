@@ -58,6 +58,7 @@ def regression(kind, offset=0.0, constant=0.0, scale=1.0):
         "linear program",
     ],
 )
+@pytest.mark.slow
 def test_constants_offsets_and_scales_change_no_figure(kind):
     problem, w, b = regression(kind)
     cn.solve(problem)

@@ -189,5 +189,6 @@ class SkewWithTheProxOfL1(cn.Norm):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("norm", [Largest(), SkewWithTheProxOfL1()], ids=repr)
+@pytest.mark.slow
 def test_a_fault_on_one_side_of_zero_is_found(norm, seed):
     assert not cn.verify.check_norm(norm, 3, seed).ok
