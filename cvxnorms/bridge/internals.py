@@ -21,7 +21,6 @@ try:
     from cvxpy.atoms.affine.vstack import Vstack
     from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
-    from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
     from cvxpy.atoms.elementwise.power import Power, PowerApprox
     from cvxpy.atoms.geo_mean import GeoMean
     from cvxpy.atoms.pnorm import Pnorm, PnormApprox
@@ -41,7 +40,8 @@ try:
     # CVXPY 1.9 has the second name.
     NONNEG_ATOMS = getattr(cvxpy.atoms, "NONNEG_ATOMS", None) or cvxpy.atoms.NONPOS_ATOMS
     canonicalize_tree = Dcp2Cone.canonicalize_tree
-    # The class has another name in each version.
+    # These classes have another name in each version.
+    Huber = type(cvxpy.huber(0))
     (Perspective,) = (cls for cls, method in CANON_METHODS.items() if method is perspective_canon)
     _clear_solution = cvxpy.Problem._clear_solution
     _results = operator.attrgetter(

@@ -40,7 +40,7 @@ def candidates(program: Program, budget: Budget, goal: Goal) -> Iterator[Candida
 
 
 def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-    """If the quick attempts find no feasible point, constants that may be rounding are tried as 0.
+    """If the quick attempts settle nothing, constants that may be rounding are tried as 0.
 
     A ray that rests on those constants alone counts only if that fails too.
     """
@@ -50,7 +50,8 @@ def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Ite
     if not noise.any():
         yield from Proposer(program, program, budget, goal).run()
         return
-    zeroed, rays, feasible = replace(program, b=np.where(noise, 0, program.b)), [], False
+    zeroed, rays = replace(program, b=np.where(noise, 0, program.b)), []
+    lower, upper, feasible = -math.inf, math.inf, False
 
     def proposals(judged_on: Program, data: Program, thorough: bool) -> Iterator[Candidate]:
         nonlocal feasible
@@ -62,9 +63,17 @@ def _with_and_without_noise(program: Program, budget: Budget, goal: Goal) -> Ite
                 yield found
                 feasible |= found.verdict.upper < math.inf if goal.judged else found.meets(goal)
 
-    yield from proposals(program, program, thorough=False)
-    if not feasible:
-        yield from proposals(replace(program, doubtful=noise), zeroed, thorough=True)
+    for found in proposals(program, program, thorough=False):
+        yield found
+        lower, upper = max(lower, found.verdict.lower), min(upper, found.verdict.upper)
+    if goal.judged or not feasible:
+        for found in proposals(replace(program, doubtful=noise), zeroed, thorough=True):
+            if upper == math.inf:
+                yield found
+            elif found.verdict.upper < math.inf and not found.is_ray:
+                # The data as given are feasible, so their own bounds must still be enclosed.
+                ends = min(lower, found.verdict.lower), max(upper, found.verdict.upper)
+                yield found._replace(verdict=found.verdict._replace(lower=ends[0], upper=ends[1]))
     if goal.patient and (goal.judged or not feasible):
         yield from proposals(program, program, thorough=True)
     if not feasible:

@@ -13,7 +13,7 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.affine import Unrecognised, affine_map, stacked
 from cvxnorms.bridge.atom import NormAtom, atoms_in
 from cvxnorms.bridge.gauge import Gauge
-from cvxnorms.bridge.internals import AffAtom, QuadForm
+from cvxnorms.bridge.internals import AffAtom, Huber, QuadForm
 from cvxnorms.bridge.trees import rewritten
 from cvxnorms.budget import Budget
 from cvxnorms.norms.groups.group import GroupNorm
@@ -28,7 +28,7 @@ Point = list[Any]
 Interval = tuple[float, float]
 
 _SMOOTH = (
-    *(AffAtom, QuadForm, cp.quad_over_lin, cp.Power, type(cp.huber(0))),
+    *(AffAtom, QuadForm, cp.quad_over_lin, cp.Power, Huber),
     *(cp.logistic, cp.exp, cp.log, cp.log_sum_exp, cp.entr, cp.kl_div, cp.rel_entr),
 )
 
