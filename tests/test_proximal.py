@@ -15,8 +15,11 @@ from public_data import p53
 
 import cvxnorms as cn
 from cvxnorms.checks import losses
+from cvxnorms.checks.duality import Penalty
 from cvxnorms.linear import LinearMap, Product, Put, Scale, Take
+from cvxnorms.solving.proximal import descent, manifolds
 from cvxnorms.solving.proximal import problem as proximal
+from cvxnorms.solving.proximal.regularisers import OnPieces
 
 RNG = np.random.default_rng(0)
 N, P, K = 24, 60, 3
@@ -349,3 +352,45 @@ def test_the_default_budget_covers_the_whole_solve_of_an_np_hard_norm(solver, mo
     gain = np.sum(Y**2) / 2 - result.lower
     assert result.gap_of_gain == pytest.approx((result.upper - result.lower) / gain)
     assert "of the gain over 0" in repr(result)
+
+
+@pytest.mark.parametrize("norm", [cn.KQTraceNorm(2, 3), cn.SparsePSDTrace(3), LATENT], ids=repr)
+def test_a_manifold_has_the_derivatives_of_its_retraction(norm):
+    rng, matrices = np.random.default_rng(0), norm is not LATENT
+    blocks = norm.make_blocks((4, 4) if matrices else (P,))
+    pieces = blocks.pieces(blocks.every())
+    regulariser = OnPieces(pieces, 1 + rng.random(blocks.count), Penalty(linear=0.7))
+    y = rng.normal(size=pieces.owner.size)
+    v = regulariser.prox(y, 1.0)
+    manifold = (
+        manifolds.FixedRank(regulariser, v, v - y)
+        if matrices
+        else manifolds.FixedSupport(regulariser, v)
+    )
+    p, h = manifold.adjoint(rng.normal(size=v.size)), 1e-4
+    after, before = manifold.retract(h * p), manifold.retract(-h * p)
+    assert (after - before) / (2 * h) == pytest.approx(manifold.apply(p), abs=1e-5)
+    norms = np.array([regulariser.norm(point) for point in (before, v, after)])
+    assert norms @ [-1, 0, 1] / (2 * h) == pytest.approx(manifold.slope @ p, rel=1e-5)
+    bend = 0.7 * norms @ [1, -2, 1] + (v - y) @ (before - 2 * v + after)
+    assert bend / h**2 == pytest.approx(p @ manifold.curvature(p), rel=1e-4)
+
+
+@pytest.mark.parametrize("norm", [cn.KQTraceNorm(3, 2), cn.SparsePSDTrace(4)], ids=repr)
+def test_newton_steps_on_factors_save_most_proxes(norm, monkeypatch):
+    S = np.corrcoef(X[:, :9].T + 2 * X[:, 9]) + X[:9, :9] / 2
+    calls, prox = [], OnPieces.prox
+    monkeypatch.setattr(OnPieces, "prox", lambda *given: calls.append(1) or prox(*given))
+
+    def solve():
+        calls.clear()
+        Z = cp.Variable(S.shape)
+        result = cn.solve(cp.Problem(cp.Minimize(cp.sum_squares(Z - S) / 2 + norm(Z) / 2)))
+        assert (result.status, result.route) == ("optimal", "proximal")
+        return Z.value, len(calls)
+
+    found, count = solve()
+    monkeypatch.setattr(descent, "newton_step", lambda *given: (None, 0))
+    expected, plain_count = solve()
+    assert found == pytest.approx(expected, abs=1e-7)
+    assert count < plain_count / 2

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Indices
 from cvxnorms.cones import pack
 from cvxnorms.linear import Chain, Product, Put, Scale
+from cvxnorms.tolerances import NOISE
 
 
 class Spectrum(NamedTuple):
@@ -88,17 +89,29 @@ class MatrixPieces(Pieces):
 
     def __init__(self, rows: Indices, columns: Indices, width: int) -> None:
         places = rows[:, :, None] * width + columns[:, None, :]
-        self._shape = count, k, q = places.shape
+        self.shape = count, k, q = places.shape
         super().__init__(places.ravel(), np.repeat(np.arange(count), k * q), np.ones(count))
 
     def spectrum(self, v: Array) -> Spectrum:
-        left, values, right = np.linalg.svd(v.reshape(self._shape), full_matrices=False)
+        left, values, right = np.linalg.svd(v.reshape(self.shape), full_matrices=False)
         return Spectrum(values, lambda new: (left * new[:, None] @ right).ravel())
 
     def latent(self, v: Array) -> Array:
-        left, values, right = np.linalg.svd(v.reshape(self._shape), full_matrices=False)
+        left, values, right = np.linalg.svd(v.reshape(self.shape), full_matrices=False)
         factors = np.concatenate([left, right.mT], axis=1)
         return pack(factors * values[:, None] @ factors.mT).ravel()
+
+    def factors(self, v: Array) -> Array:
+        """For each piece A Bᵀ, the columns that `split` into A and B. They are orthogonal."""
+        left, values, right = np.linalg.svd(v.reshape(self.shape), full_matrices=False)
+        return _weighted(self.join(left, right.mT), values)
+
+    def split(self, factors: Array) -> tuple[Array, Array]:
+        return factors[:, : self.shape[1]], factors[:, self.shape[1] :]
+
+    def join(self, A: Array, B: Array) -> Array:
+        """The adjoint of `split`."""
+        return np.concatenate([A, B], axis=1)
 
 
 class SemidefinitePieces(MatrixPieces):
@@ -107,11 +120,28 @@ class SemidefinitePieces(MatrixPieces):
     semidefinite = True
 
     def spectrum(self, v: Array) -> Spectrum:
-        values, vectors = np.linalg.eigh(_symmetric(v.reshape(self._shape)))
+        values, vectors = np.linalg.eigh(_symmetric(v.reshape(self.shape)))
         return Spectrum(values, lambda new: _symmetric(vectors * new[:, None] @ vectors.mT).ravel())
 
     def latent(self, v: Array) -> Array:
-        return pack(v.reshape(self._shape)).ravel()
+        return pack(v.reshape(self.shape)).ravel()
+
+    def factors(self, v: Array) -> Array:
+        values, vectors = np.linalg.eigh(_symmetric(v.reshape(self.shape)))
+        return _weighted(vectors[:, :, ::-1], values[:, ::-1])
+
+    def split(self, factors: Array) -> tuple[Array, Array]:
+        return factors, factors
+
+    def join(self, A: Array, B: Array) -> Array:
+        return A + B
+
+
+def _weighted(vectors: Array, lengths: Array) -> Array:
+    """The vectors times the roots of their falling lengths, without those that are rounding."""
+    lengths = np.where(lengths > NOISE * lengths[:, :1], lengths, 0)
+    rank = np.count_nonzero(lengths.any(axis=0))
+    return vectors[:, :, :rank] * np.sqrt(lengths[:, None, :rank])
 
 
 def _symmetric(matrices: Array) -> Array:

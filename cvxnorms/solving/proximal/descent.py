@@ -4,7 +4,6 @@ import math
 
 from cvxnorms.arrays import Array, inf_norm
 from cvxnorms.budget import Budget
-from cvxnorms.solving.pieces import VectorPieces
 from cvxnorms.solving.proximal.newton_cg import newton_step
 from cvxnorms.solving.proximal.regularisers import OnPieces, Regulariser
 from cvxnorms.solving.proximal.smooth import Smooth
@@ -33,7 +32,7 @@ class Descent:
     def run(self, tol: float, most_products: int, budget: Budget) -> bool:
         """Go on until `error` is within `tol`. False if that crawls, overflows or is late."""
         regulariser = self.regulariser
-        newton = isinstance(regulariser, OnPieces) and isinstance(regulariser.pieces, VectorPieces)
+        newton = isinstance(regulariser, OnPieces)
         record, when, products = math.inf, self.products, 0
         count = STEPS_BEFORE_NEWTON if newton else STEPS_BETWEEN_CHECKS
         while True:
@@ -49,7 +48,7 @@ class Descent:
             crawls = self.products > min(when + patience, most_products)
             if crawls or math.isnan(self.error) or budget.is_late():
                 return False
-            if newton and isinstance(regulariser, OnPieces):
+            if isinstance(regulariser, OnPieces):
                 w, products = newton_step(
                     self.smooth, regulariser, self.w, self.eta, self.error, tol
                 )
