@@ -80,10 +80,13 @@ class Sweep:
         if waiting:
             yield from self._leaves(*self._highest(pool), whole)
 
+    @property
+    def seconds(self) -> float:
+        return max(self.budget.elapsed - self._began, 1e-6)
+
     def pace(self) -> float:
         """About how many nodes were expanded each second."""
-        seconds = max(self.budget.elapsed - self._began, 1e-6)
-        return self._bounded / len(self.space.matrix) / seconds
+        return self._bounded / len(self.space.matrix) / self.seconds
 
     def _room(self) -> float:
         """How many nodes the next depth has time for. The slow nodes come first: be hopeful."""

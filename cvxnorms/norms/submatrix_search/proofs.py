@@ -20,7 +20,6 @@ SQUARE_LIMIT = 2000  # the longest side of a square matrix that is formed from a
 EASY_GAP = 0.15  # a tree whose first bound is this near the level ends sooner than a long walk
 FIRST_WIDTH = 100  # nodes a depth in the first sweep, which finds the violators that are easy
 ABOVE_NOISE = 1.3  # a spectral norm this many times that of noise shows a strong direction
-SWEEP_LEAD = 3  # a first sweep with a gap this many times below the tree's will finish sooner
 
 
 def prove_level(
@@ -54,11 +53,11 @@ def _rectangular(
     blocks, upper = sweep.violators(count), min(space.ceiling, sweep.upper)
     if len(blocks) or upper <= level:
         return blocks, upper
-    pace, (m, n) = sweep.pace(), space.matrix.shape
+    pace, seconds, (m, n) = sweep.pace(), sweep.seconds, space.matrix.shape
     if m + n <= SQUARE_LIMIT and _has_strong_direction(space):
         symmetric = np.block([[np.zeros((m, m)), space.matrix], [space.matrix.T, np.zeros((n, n))]])
         tree = Tree(symmetric, m, (space.k, space.q), level, space.ceiling, budget)
-        if tree.upper - level < SWEEP_LEAD * (upper - level):
+        if tree.reaches(upper, seconds):  # the faster to that bound is the faster to the end
             return tree.violators(count), min(upper, tree.upper)
     while not len(blocks) and upper > level and not budget.exhausted():
         sweep = Sweep(space, level, math.inf, budget, pace)

@@ -59,19 +59,26 @@ class Tree:
     def violators(self, count: int) -> Indices:
         """Up to `count` blocks above the level. If none, `upper` falls as far as time allows."""
         budget, low = self.budget, self.level
-        frontier = self._explore([self._root], low, count, RESERVE * budget.search_remaining)
+        deadline = budget.elapsed + (1 - RESERVE) * budget.search_remaining
+        frontier = self._explore([self._root], low, count, deadline)
         if not frontier and not self._violators:
             self.upper = min(self.upper, low)
         # Bisect between the level at which the closed nodes were closed, and the bound.
         while self.upper > self.level and not self._violators and not budget.exhausted():
             trial = self.upper - TRIAL_STEP * (self.upper - low)
-            spare = (1 - TRIAL_SHARE) * budget.search_remaining
-            left = self._explore(frontier, trial, count, spare)
+            deadline = budget.elapsed + TRIAL_SHARE * budget.search_remaining
+            left = self._explore(frontier, trial, count, deadline)
             if left or self._violators:
                 frontier, low = left, trial
             else:
                 self.upper = trial
         return np.array(self._violators, dtype=np.intp).reshape(-1, sum(self.quotas))
+
+    def reaches(self, claim: float, seconds: float) -> bool:
+        """Whether so many seconds suffice to prove this weaker claim, or to find a violator."""
+        frontier = [self._root] if self.upper > claim else []
+        left = self._explore(frontier, claim, 1, self.budget.elapsed + seconds)
+        return not left or bool(self._violators)
 
     def _screened(self, root: Node) -> Node:
         """The root without the indices that no violator holds."""
@@ -89,11 +96,13 @@ class Tree:
             gap = shift
         return root
 
-    def _explore(self, frontier: list[Node], level: float, count: int, spare: float) -> list[Node]:
-        """Go depth first until only `spare` seconds are left. Returns the nodes still open."""
+    def _explore(
+        self, frontier: list[Node], level: float, count: int, deadline: float
+    ) -> list[Node]:
+        """Go depth first until the budget's `deadline`. Returns the nodes still open."""
         stack, last_visit = list(frontier), math.inf
         while stack and self.visits < last_visit and len(self._violators) < count:
-            if self.budget.exhausted() or self.budget.search_remaining < spare:
+            if self.budget.exhausted() or self.budget.elapsed > deadline:
                 break
             known = len(self._violators)
             stack += self._children(stack.pop(), level)
