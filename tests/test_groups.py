@@ -326,13 +326,12 @@ def test_refused_patches():
 
 
 def test_published_gene_sets():
-    data = data_file("")
-    genes = pd.read_csv(data / "p53/expression.csv.gz", nrows=0).columns[1:]
-    pathways = Groups.from_gmt(data / "p53/pathways.gmt", genes)
+    genes = pd.read_csv(data_file("p53/expression.csv.gz"), nrows=0).columns[1:]
+    pathways = Groups.from_gmt(data_file("p53/pathways.gmt"), genes)
     assert (len(pathways), len(pathways.dropped.members)) == (308, 1032)
     assert len(pathways.uncovered(4301)) == 0
 
-    path = data / "wikipathways_20180810_human.gmt"
+    path = data_file("wikipathways_20180810_human.gmt")
     rows = [line.split("\t")[2:] for line in path.read_text("utf-8").splitlines()]
     sets = [sorted(set(map(int, row))) for row in rows]
     entrez = np.unique(np.concatenate(sets))

@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parent.parent / "cvxnorms"
 ORDER = [
     *("arrays", "tolerances", "errors", "inputs", "budget", "tables", "results", "groups"),
     *("cones", "program", "linear", "checks", "conic", "bridge", "solving", "norms", "factors"),
-    *("verify", "plot", "__init__", "__main__"),
+    *("verify", "plot", "datasets", "__init__", "__main__"),
 ]
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

@@ -1,6 +1,5 @@
 """Published problems with known optima."""
 
-import os
 import warnings
 
 import cvxpy as cp
@@ -10,11 +9,12 @@ import pytest
 from public_data import data_file
 
 import cvxnorms as cn
+from cvxnorms import datasets
 
 # Without the folder each test keeps a case, which `data_file` skips.
 OPTIMA = (
     published.read_optima(data_file("published/optima.csv"))
-    if os.environ.get("CVXNORMS_DATA")
+    if (datasets.folder() / "published").is_dir()
     else dict.fromkeys(["HS21.mat", "hinf1.dat-s", "infp1.dat-s"])
 )
 ILL_POSED = [name for name in OPTIMA if name.startswith("hinf")]
