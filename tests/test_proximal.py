@@ -378,14 +378,13 @@ def test_a_manifold_has_the_derivatives_of_its_retraction(norm):
 
 @pytest.mark.parametrize("norm", [cn.KQTraceNorm(3, 2), cn.SparsePSDTrace(4)], ids=repr)
 def test_newton_steps_on_factors_save_most_proxes(norm, monkeypatch):
-    S = np.corrcoef(X[:, :9].T + 2 * X[:, 9]) + X[:9, :9] / 2
-    calls, prox = [], OnPieces.prox
+    S, calls, prox = X[:9, :9] + X[:9, :9].T + 1, [], OnPieces.prox
     monkeypatch.setattr(OnPieces, "prox", lambda *given: calls.append(1) or prox(*given))
 
     def solve():
         calls.clear()
         Z = cp.Variable(S.shape)
-        result = cn.solve(cp.Problem(cp.Minimize(cp.sum_squares(Z - S) / 2 + norm(Z) / 2)))
+        result = cn.solve(cp.Problem(cp.Minimize(cp.sum_squares(Z - S) / 2 + 3 * norm(Z))))
         assert (result.status, result.route) == ("optimal", "proximal")
         return Z.value, len(calls)
 
