@@ -272,6 +272,18 @@ def test_bounds_are_drawn_as_offsets_from_the_value(status, goal):
     assert goal in lines
 
 
+def test_the_axis_resolves_a_gap_that_is_left_and_nothing_finer():
+    result = replace(cn.solve(denoising()[0]), status="user_limit", value=6.5, lower=6.2, upper=6.5)
+    assert plot.bounds(result).yaxis.get_transform().linthresh == 0.1
+
+
+def test_white_is_for_zeros_alone():
+    found = cn.LatentGroupNorm([[0], [1], [2]]).decompose([-1e-9, 1e-9, 1])
+    ax = plot.decomposition(found)
+    colours = ax.images[0].to_rgba(cells(ax))
+    assert ((colours[..., :3].min(axis=2) > 0.9) == cells(ax).mask).all()
+
+
 def test_an_infeasible_problem_has_no_bounds_to_draw():
     x = cp.Variable()
     with pytest.raises(ValueError, match="infeasible"):

@@ -13,6 +13,9 @@ from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.path import Path
 from cvxnorms.verify.solutions import IteratesReport
 
+# Bounds are drawn down to this share of the value: the default tolerance of a solve.
+FINEST = 1e-8
+
 
 def path(path: Path, variable: cp.Variable, ax: Any = None) -> Any:
     """Each entry of `variable` that is ever non-zero, along a path.
@@ -43,7 +46,8 @@ def path(path: Path, variable: cp.Variable, ax: Any = None) -> Any:
 def bounds(certificate: Certificate, ax: Any = None) -> Any:
     """How far a solve's bounds were from its final value, after each round.
 
-    The scale is logarithmic on both sides of the value. Infinite bounds are left out.
+    The scale is logarithmic on both sides of the value, down to the gap that is left. Infinite
+    bounds are left out.
     """
     expect(certificate, Certificate, "certificate", "as cvxnorms.solve returns")
     if not (certificate.history and math.isfinite(certificate.value)):
@@ -59,7 +63,9 @@ def bounds(certificate: Certificate, ax: Any = None) -> Any:
         offsets = np.array([getattr(r, side) for r in certificate.history]) - certificate.value
         offsets[np.isinf(offsets)] = np.nan
         ax.plot(rounds, offsets, style, color=colour, label=f"{side} bound")
-    ax.set_yscale("symlog", linthresh=10.0 ** round(math.log10(abs(certificate.value) or 1) - 8))
+    least, left = FINEST * (abs(certificate.value) or 1), certificate.upper - certificate.lower
+    linear = max(least, left) if math.isfinite(left) else least
+    ax.set_yscale("symlog", linthresh=10.0 ** math.floor(math.log10(linear)))
     ax.yaxis.get_major_locator().set_params(numticks=9)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="round", ylabel=f"bound − {goal}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import CenteredNorm
+from matplotlib.colors import CenteredNorm, ListedColormap
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
@@ -13,7 +13,8 @@ from cvxnorms.arrays import Array, Indices
 from cvxnorms.plot.common import COLOURS, LITERAL, expect, given_or_new
 from cvxnorms.results import Decomposition
 
-SIGNED = colormaps["RdBu_r"].with_extremes(bad="0.72")
+# White is for exact zeros alone, so the colours leave out the pale middle of their scale.
+SIGNED = ListedColormap(colormaps["RdBu_r"](np.r_[0:0.38:128j, 0.62:1:128j]), bad="white")
 MAX_ROWS = 20
 
 
@@ -21,18 +22,15 @@ def decomposition(decomposition: Decomposition, ax: Any = None) -> Any:
     """The terms of a decomposition, heaviest first.
 
     Sparse factors are outlined over the matrix, seven at most. Other terms get a row each, over
-    the entries that any of them touches, with exact zeros in grey; past twenty, the lightest share
-    a row.
+    the entries that any of them touches; past twenty, the lightest share a row. Zeros are white.
     """
     expect(decomposition, Decomposition, "decomposition", "such as norm.decompose(x)")
     ax = given_or_new(ax)
     factored = decomposition.left is not None
     values = (_factors if factored else _terms)(decomposition, ax)
     scale = CenteredNorm(halfrange=np.abs(values).max() or 1)
-    # Grey around it shows the support of a term too light to have a colour.
-    cells = values if factored else np.ma.masked_equal(values, 0)
-    image = ax.imshow(cells, cmap=SIGNED, norm=scale, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label="value" if factored else "value (grey: zero)")
+    image = ax.imshow(np.ma.masked_equal(values, 0), cmap=SIGNED, norm=scale, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="value (white: zero)")
     return ax
 
 
@@ -59,7 +57,7 @@ def _terms(found: Decomposition, ax: Any) -> Array:
 
 
 def _factors(found: Decomposition, ax: Any) -> Array:
-    """Master the block of each term, and return the matrix."""
+    """Outline the block of each term, and return the matrix."""
     for i, ((rows, columns), colour) in enumerate(zip(found.supports, COLOURS, strict=False)):
         # Each outline sits a little further in, so that shared edges show.
         inset, boxes = 0.04 + 0.06 * i, []

@@ -17,7 +17,7 @@ MAX_LABELS = 40  # on one axis; past it, only some are written
 def factors(factors: SparseComponents | Biclusters, ax: Any = None) -> Any:
     """The result of `sparse_pca` or `biclusters`, on the indices in use, factor after factor.
 
-    Components get a row of loadings each. Biclusters are added up. Exact zeros are grey.
+    Components get a row of loadings each. Biclusters are added up. Exact zeros are white.
     """
     expect(factors, SparseFactors, "factors", "such as sparse_pca and biclusters return")
     ax = given_or_new(ax)
@@ -27,7 +27,7 @@ def factors(factors: SparseComponents | Biclusters, ax: Any = None) -> Any:
         values, meaning = _blocks(factors, ax), "value"
     cells = np.ma.masked_equal(values, 0)
     image = ax.imshow(cells, cmap=SIGNED, norm=CenteredNorm(), aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=f"{meaning} (grey: zero)")
+    ax.figure.colorbar(image, ax=ax, label=f"{meaning} (white: zero)")
     return ax
 
 
