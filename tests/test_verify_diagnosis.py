@@ -295,3 +295,17 @@ def test_an_intercept_that_is_a_column_and_a_wrong_radius():
     x, v = cp.Variable(4), np.array([3, -2, 1, 0.3])
     ball = cp.Problem(cp.Minimize(cp.sum_squares(x - v)), [L1(x) <= 4])
     assert "with the radius 2." in check_solution(ball, {x: l1_projection(v, 2)}).diagnosis
+
+
+def test_a_neighbour_that_fits_only_the_failures_is_not_named():
+    groups = [[0, 1, 2, 3], [4, 5]]
+
+    def longest(u):
+        """Where it is wrong it picks the larger group, whose atoms have the length ½."""
+        g = max(groups, key=lambda g: np.linalg.norm(u[g]))
+        atom = np.zeros_like(u)
+        atom[g] = u[g] / (np.linalg.norm(u[g]) or 1) / np.sqrt(len(g))
+        return atom
+
+    report = cn.verify.check_oracle(cn.GroupNorm(groups, "sqrt"), longest, 6)
+    assert report.diagnosis.startswith("In the failing call")

@@ -44,7 +44,7 @@ TELLING = 0.02
 UNEXPLAINED = 0.05
 # A pattern among the failures is named if chance would give it less often than this.
 SIGNIFICANCE = 0.05
-# How many trials a hypothesis is tried on. Each may cost a solve.
+# How many of the failures a hypothesis is tried on. Each may cost a solve.
 TRIED = 6
 
 
@@ -172,7 +172,7 @@ def _regrouped(norm: GroupNorm | LatentGroupNorm, shape: Shape) -> Iterator[Neig
 
 
 def _neighbouring(claim: Claim, answered: list[Trial], wrong: list[Trial], tol: float) -> str:
-    """Fit one constant on one trial, and name a neighbour only if it then predicts several more.
+    """Fit one constant on one trial, and name a neighbour only if it then predicts the others.
 
     An explanation that needs no constant is simpler than any that does.
     """
@@ -180,7 +180,7 @@ def _neighbouring(claim: Claim, answered: list[Trial], wrong: list[Trial], tol: 
     if not telling:
         return ""
     worst = max(wrong, key=lambda trial: trial.error)
-    tests = [worst, *_spread(telling), *_spread(wrong)]
+    tests = [worst, *_spread(wrong), *(trial for trial in telling if trial.scale == 1)]
     limit = min(10 * tol, UNEXPLAINED * worst.error)
     best = ""
     for neighbour in _neighbours(claim.norm, worst.input.shape):
