@@ -139,7 +139,7 @@ def test_missing_data_name_the_command(load, tmp_path, monkeypatch):
 
 def test_the_cache_is_the_default(tmp_path, monkeypatch):
     monkeypatch.setenv("CVXNORMS_DATA", "")
-    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / name)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
     assert datasets.folder() == tmp_path / "cvxnorms"
 
 

@@ -2,7 +2,7 @@
 
 try:
     import pandas  # noqa: F401
-    import pooch  # noqa: F401
+    import platformdirs  # noqa: F401
 except ImportError as error:
     raise ImportError(
         f"cvxnorms.datasets needs {error.name}. Install the data extra: pip install '.[data]'."

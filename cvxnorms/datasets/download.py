@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
-
 from cvxnorms.datasets.files import EXPRESSION, LABELS, PATHWAYS, SPECTRA, folder
 
 # UCI builds its archives itself, so the checksums are those of the files inside.
@@ -50,6 +48,8 @@ def fetch() -> Path:
 def _fetch(source: Source, root: Path) -> None:
     if not (missing := [name for name in source.files if not (root / name).is_file()]):
         return
+    import pooch  # in a notebook, importing it prints a warning
+
     root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root) as name:
         scratch = Path(name)

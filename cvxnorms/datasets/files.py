@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pooch
+import platformdirs
 
 from cvxnorms.groups import Groups
 
@@ -33,7 +33,9 @@ class MicroMass(NamedTuple):
 
 def folder() -> Path:
     """The folder that the environment variable CVXNORMS_DATA names, or else the user's cache."""
-    return Path(os.environ.get("CVXNORMS_DATA") or pooch.os_cache("cvxnorms")).expanduser()
+    return Path(
+        os.environ.get("CVXNORMS_DATA") or platformdirs.user_cache_path("cvxnorms")
+    ).expanduser()
 
 
 def p53() -> P53:
