@@ -142,3 +142,16 @@ def test_psd_domain_lies_between_the_exact_one_and_the_cone():
     assert f.value(ones + 1.01 * np.eye(5)) == pytest.approx(10.05, rel=1e-9)
     for outside in ones + 0.99 * np.eye(5), -np.eye(5), np.eye(5) + 0.1 * np.eye(5, k=1):
         assert f.value(outside) == math.inf
+
+
+@pytest.mark.slow
+def test_a_solution_with_rows_of_very_different_sizes_is_certified():
+    """The diagonal of its semidefinite block runs from 1 down to 1e-8."""
+    Y = 1e-3 * np.random.default_rng(1).normal(size=(3, 20, 20))[-1]
+    Y[:2, :2] += 0.5
+    Z = cp.Variable(Y.shape)
+    ball = cn.kq_trace_norm(Z, 2, 2, "l1_trace") <= 1
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(Z - Y)), [ball])
+    plain, result = problem.solve(solver=cp.CLARABEL), cn.solve(problem)
+    assert result.status == "optimal"
+    assert result.value == pytest.approx(plain, abs=1e-7)

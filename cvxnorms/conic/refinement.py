@@ -17,7 +17,7 @@ from cvxnorms.arrays import Array, inf_norm, two_sum
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
-from cvxnorms.cones import EXP, NONNEG, POWER, ROTATED, SOC, ZERO, Cones
+from cvxnorms.cones import EXP, NONNEG, POWER, PSD, ROTATED, SOC, ZERO, Cones, side_of, triangle
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, size_of
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
@@ -27,6 +27,8 @@ from cvxnorms.tolerances import NOISE, ROUNDING
 STEPS = 8
 # A step of more than this share of x is no correction.
 LONGEST = 1e-3
+# Below this share of the largest, a diagonal entry has less rounding than its whole matrix.
+SMALL_ROW = 1e-2
 
 
 # A point of the unscaled program, and its further digits.
@@ -75,7 +77,9 @@ def refinements(scaled: Scaled, newton: Newton, start: Point, budget: Budget) ->
 def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[Refined]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
-    cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
+    cones = program.cones
+    start = start._replace(s=_lifted(cones, start.s), z=_lifted(cones, start.z))
+    point = _onto_cones(scaled, scaled.leave(start))
     low, size, last = Point(*map(np.zeros_like, point)), size_of(start), math.inf
     active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
     for _ in range(STEPS):
@@ -92,6 +96,21 @@ def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[Refined
         if length > min(last / 2, LONGEST * size):
             return
         last = length
+
+
+def _lifted(cones: Cones, v: Array) -> Array:
+    """Scaled v, with the small diagonal entries of each matrix raised by a projection's error.
+
+    That error is normwise. In a small row it would exceed the rounding that the judge allows.
+    """
+    v = v.copy()
+    for rows in cones.batches(PSD):
+        i, j, _ = triangle(side_of(rows.shape[1]))
+        heights = v[diagonal := rows[:, i == j]]
+        highest = heights.max(axis=1, keepdims=True)
+        small = (NOISE * highest < heights) & (heights < SMALL_ROW * highest)
+        v[diagonal] += small * ROUNDING * highest
+    return v
 
 
 def _without_noise(
