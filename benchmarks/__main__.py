@@ -40,6 +40,7 @@ def main() -> None:
         metavar="TEXT",
         help='the rows whose names hold TEXT; in wide, the cells, named as in "latent 300: prox"',
     )
+    parser.add_argument("--chart", metavar="FILE", help="draw the main comparisons to this picture")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"section must be among {', '.join(SECTIONS)}, got {sorted(unknown)}")
@@ -48,10 +49,12 @@ def main() -> None:
     os.environ.update({f"{pool}_NUM_THREADS": "1" for pool in THREAD_POOLS})
     from benchmarks.tables import Run
 
-    run, start = Run(options.seed, options.only), time.monotonic()
+    run, start = Run(options.seed, options.only, {}), time.monotonic()
     print(f"Seed {run.seed}. {_hardware()}.\n{_versions()}.\n\n{LEGEND}")
     for section in options.sections or SECTIONS:
         importlib.import_module(f"benchmarks.{SECTIONS[section]}").report(run)
+    if options.chart:
+        importlib.import_module("benchmarks.chart").draw(run.compared, options.chart)
     cpu = sum(os.times()[:4])
     print(f"\nThe run took {time.monotonic() - start:.0f} s, with {cpu:.0f} s of CPU time.")
 

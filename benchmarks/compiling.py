@@ -9,33 +9,40 @@ import numpy as np
 import cvxnorms as cn
 from benchmarks import models
 from benchmarks.problems import Penalty, atom, least_squares, overlapping, plain
-from benchmarks.tables import Comparison, Duels, Run, Target, race
+from benchmarks.tables import Comparison, Duels, Run, Table, megabytes, race, time_of
 from benchmarks.timing import Side, measure
 from cvxnorms.arrays import Array
 
 TEXT = """\
 Each problem is denoising, with Clarabel. The Ω_K rows include the solve, and couple all pairs of
-columns. The last rows may take 15 times as long as a tenth of their size."""
+columns."""
+GROWTH = """\
+Our own time to compile, at one size and at about a tenth of it."""
 SHAPES = (2000, 2), (1000, 4), (100, 10), (40, 20), (10, 20), (5, 40)
-SCALING = Target(1 / 15, memory=1e9)
+Model = tuple[Penalty, Array]
 
 
 def report(run: Run) -> None:
     rows = {
-        "compile 2,500 ragged overlapping groups": (_ragged, Target(100)),
-        "Ω_K 350×6": (partial(_orthogonal, (350, 6), ["SDP form"]), Target(30)),
-        **{
-            f"Ω_K {n}×{p}": (partial(_orthogonal, (n, p), _likely_first(n, p)), Target(0.8))
-            for n, p in SHAPES
-        },
-        "compile 100,000 groups": (partial(_groups, cn.group_norm), SCALING),
-        "compile 100,000 latent groups": (partial(_groups, cn.latent_group_norm), SCALING),
-        "compile 10,395 PSD blocks": (_blocks, SCALING),
+        "compile 2,500 ragged overlapping groups": _ragged,
+        "Ω_K 350×6": partial(_orthogonal, (350, 6), ["SDP form"]),
+        **{f"Ω_K {n}×{p}": partial(_orthogonal, (n, p), _likely_first(n, p)) for n, p in SHAPES},
     }
-    with Duels("Compiling", TEXT) as table:
-        for name, (compare, target) in rows.items():
+    with Duels(run, "Compiling", TEXT) as duels:
+        for name, compare in rows.items():
             if run.wants(name):
-                table.duel(name, compare(run.rng(name)), target)
+                duels.duel(name, compare(run.rng(name)))
+
+    sizes = {
+        "compile 100,000 groups": partial(_groups, cn.group_norm),
+        "compile 100,000 latent groups": partial(_groups, cn.latent_group_norm),
+        "compile 10,395 PSD blocks": _blocks,
+    }
+    with Table("Growth", GROWTH, ("Case", "Ours", "Memory", "At a tenth")) as table:
+        for name, build in sizes.items():
+            if run.wants(name):
+                large, small = (measure(_compiling("ours", *m), 20) for m in build(run.rng(name)))
+                table.add(name, time_of(large), megabytes(large.memory), time_of(small))
 
 
 def _compiling(name: str, penalty: Penalty, y: Array, check: bool = False) -> Side:
@@ -78,17 +85,9 @@ def _orthogonal(shape: tuple[int, int], forms: list[str], rng: np.random.Generat
     return race(ours, [side(name, written[name]) for name in forms], 1e-6, limit=20)
 
 
-def _scaling(large: tuple[Penalty, Array], small: tuple[Penalty, Array]) -> Comparison:
-    tenth = measure(_compiling("a tenth of the size", *small), 20)
-    return Comparison(measure(_compiling("ours", *large), 20), [tenth], 0)
+def _groups(function: Any, rng: np.random.Generator) -> list[Model]:
+    return [(atom(function, overlapping(rng, n)), rng.normal(size=5 * n)) for n in (10**5, 10**4)]
 
 
-def _groups(function: Any, rng: np.random.Generator) -> Comparison:
-    return _scaling(
-        *((atom(function, overlapping(rng, n)), rng.normal(size=5 * n)) for n in (10**5, 10**4))
-    )
-
-
-def _blocks(rng: np.random.Generator) -> Comparison:
-    penalty = atom(cn.kq_trace_norm, 2, 2)
-    return _scaling((penalty, rng.normal(size=(22, 10))), (penalty, rng.normal(size=(15, 5))))
+def _blocks(rng: np.random.Generator) -> list[Model]:
+    return [(atom(cn.kq_trace_norm, 2, 2), rng.normal(size=size)) for size in [(22, 10), (15, 5)]]

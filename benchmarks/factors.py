@@ -1,22 +1,22 @@
 """`sparse_pca` beside scikit-learn and a mixed-integer solver, and the reach of its search."""
 
-import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 
 import cvxnorms as cn
+from benchmarks.p53 import MISSING
 from benchmarks.problems import atom, least_squares
-from benchmarks.tables import Comparison, Duels, Run, Table, Target, megabytes, time_of
+from benchmarks.tables import Comparison, Duels, Run, Table, megabytes, time_of
 from benchmarks.timing import Answer, Side, measure
+from cvxnorms import datasets
 from cvxnorms.arrays import Array
 
 LIMIT = 60
 BISECTIONS = 12
-MISSING = "The genes and MicroMass are skipped: set CVXNORMS_DATA to their folder."
 REACH = """\
 The best single factor, with its proof. Sparse PCA is of correlations. The genes are those of
 largest variance in the p53 data, after log(1 + value), and are centred for the biclusters."""
@@ -63,13 +63,13 @@ def report(run: Run) -> None:
             if name in data and run.wants(row := f"{name}, SparsePCA"):
                 table.add(row, *_beside_sklearn(data[name] / data[name].std(axis=0)))
 
-    with Duels("Sparse PCA against a mixed-integer solver", SCIP) as duels:
+    with Duels(run, "Sparse PCA against a mixed-integer solver", SCIP) as duels:
         for name, k in ("wine", 3), ("wine", 5), ("breast cancer", 5):
             if name in data and run.wants(row := f"{name}, k = {k}, SCIP"):
                 S = _correlations(data[name])
                 ours = measure(Side("ours", partial(cn.sparse_pca, S, k), finish=_answer), LIMIT)
                 theirs = measure(Side("SCIP", partial(_scip, S, k)), LIMIT)
-                duels.duel(row, Comparison(ours, [theirs], 1e-4), Target(1))
+                duels.duel(row, Comparison(ours, [theirs], 1e-4))
 
 
 def _data_sets() -> Iterator[tuple[str, Array]]:
@@ -78,17 +78,15 @@ def _data_sets() -> Iterator[tuple[str, Array]]:
     def centred(X: Array) -> Array:
         return (X - X.mean(axis=0))[:, X.std(axis=0) > 0]
 
-    datasets = import_module("sklearn.datasets")
-    yield "wine", centred(datasets.load_wine().data)
-    yield "breast cancer", centred(datasets.load_breast_cancer().data)
-    yield "digits", centred(datasets.load_digits().data)
-    folder = Path(os.environ.get("CVXNORMS_DATA", ""))
-    if (file := folder / "p53/expression.csv.gz").exists():
-        genes = centred(np.log1p(np.loadtxt(file, delimiter=",", skiprows=1)[:, 1:]))
+    shipped = import_module("sklearn.datasets")
+    yield "wine", centred(shipped.load_wine().data)
+    yield "breast cancer", centred(shipped.load_breast_cancer().data)
+    yield "digits", centred(shipped.load_digits().data)
+    with suppress(FileNotFoundError):
+        genes = centred(np.log1p(datasets.p53().expression.to_numpy()))
         for count in 100, 200, 500, 2000, 4301:
             yield f"{count} genes", genes[:, np.argsort(-genes.var(axis=0))[:count]]
-    if (file := folder / "micromass/pure_spectra_matrix.csv").exists():
-        yield "MicroMass", centred(np.loadtxt(file, delimiter=";"))
+        yield "MicroMass", centred(datasets.micromass().intensities.to_numpy())
 
 
 def _correlations(X: Array) -> Array:

@@ -17,8 +17,9 @@ from scipy.special import expit, logsumexp, softmax, xlogy
 import cvxnorms as cn
 from benchmarks import p53
 from benchmarks.problems import certified
-from benchmarks.tables import Comparison, Duels, Run, Target
+from benchmarks.tables import Comparison, Duels, Run
 from benchmarks.timing import Answer, Side, Timing, measure
+from cvxnorms import datasets
 from cvxnorms.arrays import Array
 
 GAP = 1e-8
@@ -72,28 +73,28 @@ class Fit(NamedTuple):
         return Answer(value, fault="" if gap <= GAP else f"gap of {gap:.0e}")
 
 
-Row = tuple[str, Callable[[], Comparison], float]
+Row = tuple[str, Callable[[], Comparison]]
 
 
 def report(run: Run) -> None:
-    with Duels("Fits against dedicated solvers", TEXT) as table:
+    with Duels(run, "Fits against dedicated solvers", TEXT) as table:
         data = p53.load()
         if data is None:
             table.notes.append(p53.MISSING)
-        for name, compare, target in [*(_real(run, data) if data else []), *_dense(run)]:
+        for name, compare in [*(_real(run, data) if data else []), *_dense(run)]:
             if run.wants(name):
-                table.duel(name, compare(), Target(target))
+                table.duel(name, compare())
 
 
 def _real(run: Run, data: p53.Data) -> Iterator[Row]:
-    yield "p53, λ_max/2", partial(_one, Fit(data), 0.5), 2
-    yield "p53, λ_max/10", partial(_one, Fit(data), 0.1), 2
-    yield "p53 logistic, a path", partial(_path, Fit(data, True)), 0.33
-    yield "p53, 5 tasks, λ_max/5", partial(_multitask, data.X, run.rng("tasks")), 0.5
+    yield "p53, λ_max/2", partial(_one, Fit(data), 0.5)
+    yield "p53, λ_max/10", partial(_one, Fit(data), 0.1)
+    yield "p53 logistic, a path", partial(_path, Fit(data, True))
+    yield "p53, 5 tasks, λ_max/5", partial(_multitask, data.X, run.rng("tasks"))
     for labels in "9 genera", "20 species":
         for norm in cn.DisjointNorm, cn.OrthogonalityNorm:
             name = f"MicroMass softmax, {labels}, {norm.__name__}"
-            yield name, partial(_micromass, norm, labels.endswith("genera")), 0.33
+            yield name, partial(_micromass, norm, labels.endswith("genera"))
 
 
 def _dense(run: Run) -> Iterator[Row]:
@@ -105,9 +106,9 @@ def _dense(run: Run) -> Iterator[Row]:
         return Fit(p53.Data(X, y - y.mean(), cn.Groups.from_sizes([10] * 1000)), logistic)
 
     for loss, logistic in ("least squares", False), ("logistic", True):
-        yield f"500×10,000 {loss}, λ_max/5", lambda logistic=logistic: _one(fit(logistic), 0.2), 0.5
-        yield f"500×10,000 {loss}, a path", lambda logistic=logistic: _path(fit(logistic)), 1
-    yield "`check_solution` of celer's fit, 1,000×20,000", partial(_check, run.rng("check")), 0.2
+        yield f"500×10,000 {loss}, λ_max/5", lambda logistic=logistic: _one(fit(logistic), 0.2)
+        yield f"500×10,000 {loss}, a path", lambda logistic=logistic: _path(fit(logistic))
+    yield "`check_solution` of celer's fit, 1,000×20,000", partial(_check, run.rng("check"))
 
 
 def _check(rng: np.random.Generator) -> Comparison:
@@ -250,11 +251,9 @@ def _multitask(X: Array, rng: np.random.Generator) -> Comparison:
 
 def _micromass(kind: Any, by_genus: bool, lam: float = 0.1) -> Comparison:
     """All 1,300 peaks. Each spectrum's intensities are rooted, and have unit length."""
-    folder = Path(os.environ["CVXNORMS_DATA"], "micromass")
-    X = np.loadtxt(folder / "pure_spectra_matrix.csv", delimiter=";")
-    X = np.sqrt(X / X.sum(axis=1, keepdims=True))
-    species = np.loadtxt(folder / "pure_spectra_metadata.csv", str, delimiter=";", skiprows=1)[:, 0]
-    names = [name.split(".")[0] for name in species] if by_genus else species
+    intensities, labels = datasets.micromass()
+    X = np.sqrt(intensities.div(intensities.sum(axis=1), axis=0).to_numpy()).copy(order="C")
+    names = labels.genus if by_genus else labels.species
     Y = np.eye(len(set(names)))[np.unique(names, return_inverse=True)[1]]
     count = Y.shape[1]
     norm = kind(

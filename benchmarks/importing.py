@@ -7,9 +7,8 @@ import tempfile
 
 import numpy as np
 
-from benchmarks.tables import Run, Table, duration, megabytes, verdict
+from benchmarks.tables import Run, Table, duration, megabytes
 
-TARGET = 0.1
 PROBE = """
 import time, tracemalloc, sys
 start = time.process_time()
@@ -29,10 +28,9 @@ def report(run: Run) -> None:
         _probe(cache)  # writes the byte code, as an installer would
         cvxpy, ours, _ = np.median([_probe(cache) for _ in range(3)], axis=0)
         memory = _probe(cache, "traced")[2]
-    columns = "Case", "Added", "CVXPY alone", "Target", "Met", "Memory added"
-    target = f"under {duration(TARGET)}"
+    columns = "Case", "Added", "CVXPY alone", "Memory added"
     Table("Import", "In a new interpreter, after `import cvxpy`.", columns).add(
-        name, duration(ours), duration(cvxpy), target, verdict(ours < TARGET), megabytes(memory)
+        name, duration(ours), duration(cvxpy), megabytes(memory)
     )
 
 

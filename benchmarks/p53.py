@@ -1,7 +1,5 @@
 """The p53 data, and the latent group lasso on data of its form."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -9,9 +7,10 @@ import numpy as np
 
 import cvxnorms as cn
 from benchmarks.problems import atom, least_squares
+from cvxnorms import datasets
 from cvxnorms.arrays import Array
 
-MISSING = "p53 is skipped: set CVXNORMS_DATA to the folder that holds p53/."
+MISSING = "The rows on public data are skipped. Run: python -m cvxnorms.datasets"
 
 
 class Data(NamedTuple):
@@ -35,10 +34,9 @@ class Data(NamedTuple):
 
 def load() -> Data | None:
     """Logarithms of the expression levels, standardised, and the centred label."""
-    folder = Path(os.environ.get("CVXNORMS_DATA", "")) / "p53"
-    if not folder.is_dir():
+    try:
+        expression, mutant, pathways = datasets.p53()
+    except FileNotFoundError:
         return None
-    cells = np.loadtxt(folder / "expression.csv.gz", dtype=str, delimiter=",", quotechar='"')
-    y, X = cells[1:, 0].astype(float), np.log1p(cells[1:, 1:].astype(float))
-    groups = cn.Groups.from_gmt(folder / "pathways.gmt", cells[0, 1:].tolist())
-    return Data((X - X.mean(axis=0)) / X.std(axis=0), y - y.mean(), groups)
+    X, y = np.log1p(expression.to_numpy(), order="C"), mutant.to_numpy()
+    return Data((X - X.mean(axis=0)) / X.std(axis=0), y - y.mean(), pathways)

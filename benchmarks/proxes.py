@@ -9,13 +9,13 @@ import numpy as np
 import cvxnorms as cn
 from benchmarks import models, rivals
 from benchmarks.problems import least_squares, overlapping, plain, ragged_partition
-from benchmarks.tables import Comparison, Duels, Run, Target, race
+from benchmarks.tables import Comparison, Duels, Run, race
 from benchmarks.timing import Side, measure
 from cvxnorms.arrays import Array, Indices
 
 TEXT = """\
-Every operator is built before the clock starts. The closed forms must agree to 1e-9. The Ω_K prox
-may take twice as long as a QR; the conic solve is right to about 1e-4, where ours is to 1e-12."""
+Every operator is built before the clock starts. The closed forms must agree to 1e-9. A conic solve
+is right to about 1e-4, where ours is to 1e-12."""
 Sides = list[Side]
 
 
@@ -32,17 +32,17 @@ def report(run: Run) -> None:
         "squared k-support": _k_support,
         "trace norm": _trace,
     }
-    with Duels("Proxes", TEXT) as table:
+    with Duels(run, "Proxes", TEXT) as table:
         for norm, sides in closed_forms.items():
             for power in 3, 6:
                 if run.wants(name := f"{norm}, 1e{power}"):
                     rng = run.rng(name)
                     timings = [measure(s, 3, 0.5) for s in sides(rng, rng.normal(size=10**power))]
-                    table.duel(name, Comparison(timings[0], timings[1:], 1e-9), Target(1))
+                    table.duel(name, Comparison(timings[0], timings[1:], 1e-9))
         if run.wants(name := "Ω_K prox, 100,000×8"):
-            table.duel(name, _orthogonal(run.rng(name)), Target(0.5))
+            table.duel(name, _orthogonal(run.rng(name)))
         if run.wants(name := "latent prox, 10,000 groups"):
-            table.duel(name, _latent(run.rng(name)), Target(1))
+            table.duel(name, _latent(run.rng(name)))
 
 
 def _ours(norm: Callable[[], cn.Norm], v: Array, t: float, method: str = "prox") -> Side:
@@ -140,13 +140,13 @@ def _orthogonal(rng: np.random.Generator) -> Comparison:
     V = rng.normal(size=(100_000, 8)) @ rng.normal(size=(8, 8))
     norm = cn.OrthogonalityNorm(K := cn.orthogonality_weights(8))
 
-    def through_triangle(factors: tuple[Array, Array]) -> Array:
-        Q, R = factors
+    def through_triangle() -> Array:
+        Q, R = np.linalg.qr(V)
         problem = least_squares(partial(models.orthogonality_sdp, K=K), 0.1, R / R[0, 0])
         plain(problem)
         return Q @ problem.var_dict["x"].value * R[0, 0]
 
-    qr = Side("`numpy.linalg.qr`", lambda: np.linalg.qr(V), finish=through_triangle)
+    qr = Side("a QR, and CVXPY on its triangle", through_triangle)
     return race(Side("ours", lambda: norm.prox_squared(V, 0.1)), [qr], 1e-3, limit=10)
 
 

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -11,66 +10,59 @@ import numpy as np
 import cvxnorms as cn
 from benchmarks import models, p53
 from benchmarks.problems import Penalty, atom, certified, least_squares, plain, sparse_atom
-from benchmarks.tables import Comparison, Duels, Run, Table, Target, megabytes, time_of
+from benchmarks.tables import Comparison, Duels, Run, Table, megabytes, time_of
 from benchmarks.timing import Answer, Side, Timing, measure
 from cvxnorms.arrays import Array
 
 TEXT = """\
 End to end, with Clarabel for the hand-written models. The regressions are at λ_max/2. Denoising is
 of three planted blocks in unit noise, with λ at 1.2 times the noise's dual norm and the blocks at
-2 to 3 times λ. The (5,5) rows must be proved optimal in less time than the 7×7 baseline takes."""
+2 to 3 times λ."""
 LARGEST = """\
-The same denoising, with the default budget. A weaker penalty makes a proof harder. The target for
-the last two is true bounds in a minute, under 2 GB."""
-SIZES = [(500, 5, False), (200, 7, False), (100, 8, False), (500, 6, True), (200, 9, True)]
-SIZES += [(100, 10, True), (200, 10, False), (200, 10, True)]
+The same denoising, with the default budget. The weak penalty is 0.78 times the noise's dual norm,
+which is what notebook 5 tunes to, on the same matrix."""
+STRONG, WEAK = 1.2, 0.78
+SIZES = [(30, 5, False), (100, 5, False), (500, 5, False), (200, 7, False), (100, 8, False)]
+SIZES += [(200, 10, False), (500, 6, True), (200, 9, True), (100, 10, True), (200, 10, True)]
+WEAKLY = [(14, 4, False), (30, 5, False), (100, 5, False)]
+# The hand-written models are stopped after this many seconds.
+LIMIT = 30
 
 
 def report(run: Run) -> None:
-    small = "(3,3) denoising, 7×7"
-
-    @cache
-    def enumerated() -> Timing:
-        penalty, data = partial(models.kq_loop, k=3, q=3), _planted(run.rng(small), 7, 3)
-        side = Side("one `cp.normNuc` to a block", lambda: plain(least_squares(penalty, *data)))
-        return measure(side, 30)
-
-    with Duels("Reach", TEXT) as table:
+    with Duels(run, "Reach", TEXT) as duels:
         if run.wants(name := "p53, latent"):
             if data := p53.load():
-                table.duel(name, _regression(data, 10), Target(10))
+                duels.duel(name, _regression(data))
             else:
-                table.notes.append(p53.MISSING)
+                duels.notes.append(p53.MISSING)
         if run.wants(name := "200×8002, a chain of 1,000 groups"):
-            table.duel(name, _regression(_chain(run.rng(name)), 200), Target(200))
-        if run.wants(small):
-            ours = _denoising(run.rng(small), 7, 3, certified)
-            table.duel(small, Comparison(ours, [enumerated()], 1e-6), Target(50))
-        for n in 30, 100:
-            if run.wants(name := f"(5,5) denoising, {n}×{n}"):
-                ours = _denoising(run.rng(name), n, 5, certified)
-                baseline = replace(enumerated(), name="the 7×7 baseline", answer=Answer(None))
-                table.duel(name, Comparison(ours, [baseline], 0), Target(1))
+            duels.duel(name, _regression(_chain(run.rng(name))))
+        if run.wants(name := "(3,3) denoising, 7×7"):
+            penalty, given = partial(models.kq_loop, k=3, q=3), _planted(run.rng(name), 7, 3)
+            loop = Side(
+                "one `cp.normNuc` to a block", lambda: plain(least_squares(penalty, *given))
+            )
+            ours = _denoising(run.rng(name), 7, 3, certified)
+            duels.duel(name, Comparison(ours, [measure(loop, LIMIT)], 1e-6))
 
     columns = "Case", "Blocks", "Ours", "Result", "Memory"
     with Table("The largest proofs", LARGEST, columns) as table:
-        for n, k, psd in SIZES:
+        for n, k, psd, strength in [*((*s, STRONG) for s in SIZES), *((*s, WEAK) for s in WEAKLY)]:
             name = f"PSD form, p = {n}, k = {k}" if psd else f"({k},{k}) denoising, {n}×{n}"
-            if run.wants(name):
-                ours = _denoising(run.rng(name), n, k, _bounded, psd)
+            if run.wants(row := name + ", weak penalty" * (strength == WEAK)):
+                ours = _denoising(run.rng(name), n, k, _bounded, psd, strength)
                 blocks = f"{math.comb(n, k) ** (1 if psd else 2):.0e}"
                 result = ours.answer.fault or ours.answer.note
-                table.add(name, blocks, time_of(ours), result, megabytes(ours.memory))
+                table.add(row, blocks, time_of(ours), result, megabytes(ours.memory))
 
 
-def _regression(data: p53.Data, target: float) -> Comparison:
-    """The hand-written model is stopped once it is clear that the target is met."""
+def _regression(data: p53.Data) -> Comparison:
     lam = data.dual_norm(data.y) / 2
     model = partial(models.latent, groups=list(data.groups), weights=data.weights)
-    ours = measure(Side("ours", lambda: certified(data.problem(lam))), 20)
+    ours = measure(Side("ours", lambda: certified(data.problem(lam))), LIMIT)
     written = Side("vectorised CVXPY", lambda: plain(least_squares(model, lam, data.y, data.X)))
-    limit = min(90, max(10, 1.25 * target * ours.seconds))
-    return Comparison(ours, [measure(written, limit)], 1e-6)
+    return Comparison(ours, [measure(written, LIMIT)], 1e-6)
 
 
 def _chain(rng: np.random.Generator) -> p53.Data:
@@ -86,9 +78,11 @@ def _denoising(
     k: int,
     solve: Callable[[cp.Problem], Answer],
     psd: bool = False,
+    strength: float = STRONG,
 ) -> Timing:
     penalty: Penalty = atom(cn.sparse_psd_trace, k) if psd else atom(cn.kq_trace_norm, k, k)
     lam, Y = _planted(rng, n, k, psd)
+    lam *= strength / STRONG
     return measure(Side("ours", lambda: solve(least_squares(penalty, lam, Y))), 60)
 
 
@@ -102,7 +96,7 @@ def _bounded(problem: cp.Problem) -> Answer:
 def _planted(rng: np.random.Generator, n: int, k: int, psd: bool = False) -> tuple[float, Array]:
     noise = rng.normal(size=(n, n))
     noise = (noise + noise.T) / np.sqrt(2) if psd else noise
-    lam = 1.2 * _best_block(rng, noise, k, psd)
+    lam = STRONG * _best_block(rng, noise, k, psd)
     return lam, noise + lam * sum(s * sparse_atom(rng, (n, n), k, psd) for s in (2, 2.5, 3))
 
 

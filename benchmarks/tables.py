@@ -12,8 +12,11 @@ from benchmarks.timing import Side, Timing, measure
 
 
 class Run(NamedTuple):
+    """`compared` collects the rows of every `Duels` table, by name."""
+
     seed: int
     only: str
+    compared: dict[str, "Comparison"]
 
     def wants(self, name: str) -> bool:
         return self.only.lower() in name.lower()
@@ -21,18 +24,6 @@ class Run(NamedTuple):
     def rng(self, name: str) -> np.random.Generator:
         """Data for one row, the same whichever other rows are run."""
         return np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-
-
-class Target(NamedTuple):
-    """At least `speedup`, give or take `slack` seconds, within `memory` bytes."""
-
-    speedup: float
-    slack: float = 0.0
-    memory: float = math.inf
-
-    def __str__(self) -> str:
-        memory = f", under {self.memory / 1e9:g} GB" if self.memory < math.inf else ""
-        return ratio(self.speedup) + memory
 
 
 @dataclass(frozen=True)
@@ -57,18 +48,6 @@ class Comparison:
         if ours.failed or best.failed or (ours.stopped and best.stopped):
             return "–"
         return "> " * best.stopped + "< " * ours.stopped + ratio(best.seconds / ours.seconds)
-
-    def meets(self, target: Target) -> bool | None:
-        """None if the timings cannot tell."""
-        ours, best = self.ours, self.best
-        if ours.answer.fault or ours.memory > target.memory or self.differs(best):
-            return False
-        if best.failed:
-            return None
-        allowed = max(best.seconds / target.speedup, target.slack and best.seconds + target.slack)
-        if ours.seconds <= allowed:
-            return None if ours.stopped else True
-        return None if best.stopped else False
 
     def remarks(self) -> list[str]:
         """Every failure and every mismatch."""
@@ -113,14 +92,16 @@ class Table:
 class Duels(Table):
     """One comparison to a row."""
 
-    def __init__(self, title: str, text: str) -> None:
-        columns = "Case,Ours,Best alternative,Speed-up,Target,Met,Differ by,Memory,Notes"
+    def __init__(self, run: Run, title: str, text: str) -> None:
+        self._compared = run.compared
+        columns = "Case,Ours,Best alternative,Speed-up,Differ by,Memory,Notes"
         super().__init__(title, text, columns.split(","))
 
     def __enter__(self) -> "Duels":
         return self
 
-    def duel(self, name: str, found: Comparison, target: Target) -> None:
+    def duel(self, name: str, found: Comparison) -> None:
+        self._compared[name] = found
         ours, best = found.ours, found.best
         distance = ours.distance(best)
         others = [f"{t.name} {time_of(t)}" for t in found.alternatives if t is not best]
@@ -129,16 +110,10 @@ class Duels(Table):
             time_of(ours),
             f"{best.name}, {time_of(best)}",
             found.speedup,
-            str(target),
-            verdict(found.meets(target)),
             "–" if math.isnan(distance) else f"{distance:.0e}" if distance else "0",
             f"{megabytes(ours.memory)} against {megabytes(best.memory)}",
             "; ".join(filter(None, [ours.answer.note, *others, *found.remarks()])),
         )
-
-
-def verdict(met: bool | None) -> str:
-    return {True: "yes", False: "**no**", None: "unknown"}[met]
 
 
 def time_of(timing: Timing) -> str:

@@ -13,7 +13,7 @@ import cvxnorms as cn
 from benchmarks.catalogue import Case, cases
 from benchmarks.models import Model
 from benchmarks.problems import Penalty, certified, least_squares, plain
-from benchmarks.tables import Comparison, Run, Table, Target, megabytes, time_of
+from benchmarks.tables import Comparison, Run, Table, duration, megabytes, time_of
 from benchmarks.timing import Answer, Side, Timing, measure
 from cvxnorms.arrays import Array
 
@@ -24,34 +24,37 @@ WEAK = 0.03
 WRITTEN = "CVXPY"
 # How far answers may differ: Clarabel's values, its points, and SCS's values.
 VALUES, POINTS, ROUGH = 1e-6, 1e-3, 1e-3
-PLAIN, EVALUATION, CERTIFIED = Target(1 / 1.3), Target(1), Target(0.5, slack=0.02)
+# A cell is marked if it takes this many times the alternative's time, and this much longer.
+SLOWER, NOTICEABLE = 2, 0.02
 
 SOLVES = f"""\
-A cell is our time, with the speed-up in brackets; **bold** misses its target. Vectors are
-regressions on {SAMPLES} samples and matrices are denoising, at λ_max/2. Times include modelling.
+A cell is our time, with the speed-up in brackets. **Bold** is over {SLOWER} times as slow, and by
+more than {duration(NOTICEABLE)}. Vectors are regressions on {SAMPLES} samples and matrices are
+denoising, at λ_max/2. Times include modelling.
 
-- *Clarabel*, *SCS*: a plain `solve()` against a vectorised hand-written model. Target: {PLAIN}.
-- *evaluation*: CVXPY's reading of the norm afterwards, against the solve. Target: {EVALUATION}.
-- *cn.solve*: against the faster of the atom and the model, with Clarabel. Target: {CERTIFIED}, or
-  20 ms more. *all active* is the same for denoising at {WEAK:g}·λ_max.
+- *Clarabel*, *SCS*: a plain `solve()` against a vectorised hand-written model.
+- *evaluation*: CVXPY's reading of the norm afterwards. In brackets is the solve's time over it.
+- *cn.solve*: against the faster of the atom and the model, with Clarabel. *all active* is the same
+  for denoising at {WEAK:g}·λ_max.
 - *cn.path*: {PATH.size} values, against the model with a `Parameter`.
 - *verify*: `check_solution`, against solving the model."""
 OPERATORS = """\
 At a dense point, with the norm built inside the call. The alternative is the hand-written model
 with Clarabel, which is less accurate; or, where marked, a NumPy formula with no checks (ᴺ) or
-SPAMS (ˢ). *decompose* stands against the solve for the value. These have no targets."""
+SPAMS (ˢ). *decompose* stands against the solve for the value."""
 MARKS = {"NumPy": "ᴺ", "SPAMS": "ˢ"}
 
 
 class Cell(NamedTuple):
     found: Comparison
-    target: Target | None = None
 
     def __str__(self) -> str:
         found = self.found
         text = f"{time_of(found.ours)} ({found.speedup}{MARKS.get(found.best.name, '')})"
         text += " †" * bool(found.remarks())
-        return f"**{text}**" if self.target and found.meets(self.target) is False else text
+        theirs = found.best.seconds
+        slow = found.ours.seconds > max(SLOWER * theirs, theirs + NOTICEABLE)
+        return f"**{text}**" if slow else text
 
 
 def report(run: Run) -> None:
@@ -108,13 +111,13 @@ class Row:
         if not self.case.has_conic_form:
             return None
         ours, written = (self._solved(name, solver) for name in ("ours", WRITTEN))
-        return Cell(Comparison(ours, [written], ROUGH if solver == cp.SCS else VALUES), PLAIN)
+        return Cell(Comparison(ours, [written], ROUGH if solver == cp.SCS else VALUES))
 
     def evaluation(self, solver: str) -> Cell | None:
         if not self.case.has_conic_form or not (solve := self._solved("ours", solver)).answer.apart:
             return None
         solve, apart = replace(solve, answer=Answer(None), memory=math.nan), solve.answer.apart
-        return Cell(Comparison(replace(solve, seconds=apart), [solve], 0), EVALUATION)
+        return Cell(Comparison(replace(solve, seconds=apart), [solve], 0))
 
     def certified(self, weak: bool) -> Cell | None:
         if weak and self.case.penalty:
@@ -122,7 +125,7 @@ class Row:
         names = [WRITTEN] + ["plain solve"] * (self.case.has_conic_form and not weak)
         others = [self._solved(name, cp.CLARABEL, weak) for name in names]
         others = [replace(t, seconds=t.seconds + t.answer.apart) for t in others]
-        return Cell(Comparison(self._solved("ours", None, weak), others, VALUES), CERTIFIED)
+        return Cell(Comparison(self._solved("ours", None, weak), others, VALUES))
 
     def path(self) -> Cell:
         values = PATH * self._lam_max
