@@ -56,7 +56,7 @@ def micromass() -> MicroMass:
     UCI Machine Learning Repository (CC BY 4.0). Raises `FileNotFoundError` until fetched.
     """
     intensities = _read(SPECTRA, (571, 1300), [], sep=";", header=None, dtype=float)
-    table = _read(LABELS, (571, 2), ["Species", "Strain"], sep=";")
+    table = _read(LABELS, (571, 2), ["Species", "Strain"], sep=";", dtype={"Strain": int})
     genus = table.Species.str.split(".").str[0]
     labels = pd.DataFrame({"genus": genus, "species": table.Species, "strain": table.Strain})
     return MicroMass(intensities, labels)
@@ -69,18 +69,18 @@ def _existing(name: str) -> Path:
 
 
 def _read(name: str, shape: tuple[int, int], columns: list[str], **options: Any) -> pd.DataFrame:
-    path, remedy = _existing(name), "Delete it, and run: python -m cvxnorms.datasets"
+    path = _existing(name)
     try:
         table = pd.read_csv(path, **options)
-    except (ValueError, OSError, EOFError) as error:
-        raise ValueError(f"{path} cannot be read ({error}). {remedy}") from error
-    if (
-        table.shape != shape
-        or not np.isin(columns, table.columns).all()
-        or table.isna().any(axis=None)
-    ):
+        if table.shape != shape:
+            raise ValueError(f"its table has the shape {table.shape}, not {shape}")
+        if missing := [column for column in columns if column not in table]:
+            raise ValueError(f"its header lacks {missing}")
+        if table.isin([np.nan, np.inf, -np.inf]).any(axis=None):
+            raise ValueError("a cell is empty or not finite")
+    except (ValueError, OverflowError, OSError, EOFError) as error:
         raise ValueError(
-            f"{path} must be a full table of shape {shape}, got shape {table.shape}, gaps or "
-            f"another header. {remedy}"
-        )
+            f"{path} is not as published: {str(error).strip()}. "
+            "Delete it, and run: python -m cvxnorms.datasets"
+        ) from error
     return table
