@@ -166,3 +166,29 @@ def test_p53_compiles_nothing(monkeypatch):
     assert cn.lambda_max(problem, lam) == pytest.approx(expected, rel=1e-12)
     elastic = cp.Problem(cp.Minimize(problem.objective.expr + lam * cp.sum_squares(x)))
     assert cn.lambda_max(elastic, lam) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("covered", [40, 35])
+def test_overlapping_groups_need_no_solves_on_balls(covered, monkeypatch):
+    monkeypatch.delattr("cvxnorms.solving.lambda_max._Balls")
+    rng, norm = np.random.default_rng(0), cn.GroupNorm([*cn.Groups.windows(covered, 10, 5)])
+    A, y = rng.normal(size=(20, 40)), rng.normal(size=20)
+    free = np.column_stack([np.ones(20), A[:, covered:]])
+    gradient = A[:, :covered].T @ (y - free @ np.linalg.lstsq(free, y)[0])
+    u = cp.Variable(covered)
+    ball = sum(cp.norm(u[g]) for g in norm.groups) <= 1
+    expected = cp.Problem(cp.Maximize(gradient @ u), [ball]).solve(solver=cp.CLARABEL)
+
+    w, lam = cp.Variable(40), cp.Parameter(nonneg=True)
+    objective = cp.sum_squares(A @ w + cp.Variable() - y) / 2 + lam * norm(w)
+    assert cn.lambda_max(cp.Problem(cp.Minimize(objective)), lam) == pytest.approx(expected, 1e-7)
+
+
+def test_a_seminorm_that_vanishes_off_the_axes():
+    class Sum(cn.Norm):
+        def conic_form(self, x):
+            return cp.abs(cp.sum(x)), []
+
+    x, lam = cp.Variable(2), cp.Parameter(nonneg=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [5, 1]) / 2 + lam * Sum()(x)))
+    assert cn.lambda_max(problem, lam) == pytest.approx(3, rel=1e-6)

@@ -13,12 +13,15 @@ import cvxpy as cp
 import numpy as np
 
 from cvxnorms.arrays import Array
+from cvxnorms.bridge.affine import Unrecognised
 from cvxnorms.bridge.penalties import split_objective, split_penalty
+from cvxnorms.bridge.recognition import Recognised
 from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Composite, Penalty
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, Goal
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.solving.conclusion import conclude
+from cvxnorms.solving.proximal.problem import is_proximal
 from cvxnorms.solving.proximal.regularisers import ENDLESS_STEP
 from cvxnorms.solving.routes import Router
 from cvxnorms.solving.solve import check_parameter, checked_goal
@@ -108,16 +111,19 @@ def _from_gradient(
 
     The variables are left at the null model.
     """
-    router = Router(goal)
-    once, twice = (router.recognise(cp.Problem(cp.Minimize(loss + c * penalty))) for c in (1, 2))
-    if once is None or twice is None:
+    try:
+        once, twice = (Recognised(cp.Problem(cp.Minimize(loss + c * penalty))) for c in (1, 2))
+    except Unrecognised:
         return None
     model, weight = once.model, once.model.problem.penalty.linear
+    # The null model takes no prox, so the norm need not have a fast one.
+    if model.symmetric and not is_proximal(model):
+        return None
     # The norm must come from the penalty alone.
     if twice.model.norm != model.norm or not twice.model.problem.penalty.linear == 2 * weight > 0:
         return None
     null = model.problem._replace(penalty=Penalty(linear=ENDLESS_STEP))
-    outcome = router.proximal(model._replace(problem=null), Budget(time_limit))
+    outcome = Router(goal).proximal(model._replace(problem=null), Budget(time_limit))
     if not (outcome and outcome.candidate and outcome.status == OPTIMAL):
         return None
     z, at = outcome.candidate.point.x, outcome.primal_duals[0]

@@ -17,7 +17,14 @@ from cvxnorms.program import Point
 from cvxnorms.solving.blocks import Chosen
 from cvxnorms.solving.outcome import Outcome
 from cvxnorms.solving.proximal.descent import Descent
-from cvxnorms.solving.proximal.regularisers import OnNorm, OnPieces, ignored_entries
+from cvxnorms.solving.proximal.regularisers import (
+    ENDLESS_STEP,
+    AtZero,
+    OnNorm,
+    OnPieces,
+    Regulariser,
+    ignored_entries,
+)
 from cvxnorms.solving.proximal.smooth import FreeBasis, Smooth
 from cvxnorms.solving.working_set import PrimalDual, WorkingSet
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
@@ -114,7 +121,7 @@ class ProximalProblem:
     def _descent(self, budget: Budget) -> Descent:
         """On the present working set, from the last point."""
         problem, start = self.problem, self.start
-        regulariser: OnPieces | OnNorm
+        regulariser: Regulariser
         if self.blocks:
             chosen = np.asarray(self.working_sets[0].chosen)
             pieces = self.blocks.pieces(chosen)
@@ -128,6 +135,8 @@ class ProximalProblem:
             regulariser = OnNorm(
                 self.norm, self.shape, self.penalised, smooth.units[0], problem.penalty, budget
             )
+            if problem.penalty.linear == ENDLESS_STEP:
+                regulariser = AtZero()
             v = _carried(start, None, np.array([self.penalised.size]))
         beta = np.zeros(self.basis.Q.shape[1])
         beta = start.beta if start and start.beta.shape == beta.shape else beta

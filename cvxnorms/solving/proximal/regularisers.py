@@ -111,6 +111,19 @@ class OnNorm:
         return x
 
 
+class AtZero:
+    """The limit of any norm as its weight grows: 0 at 0, and +∞ elsewhere. Its dual is 0."""
+
+    def prox(self, v: Array, step: float) -> Array:
+        return np.zeros_like(v)
+
+    def norm(self, v: Array) -> float:
+        return math.inf if v.any() else 0.0
+
+    def dual_norm(self, u: Array, guess: float) -> float:
+        return 0.0
+
+
 def ignored_entries(norm: Gauge, shape: Shape) -> Indices:
     """The flat indices that no step of the prox shrinks."""
     if norm.traits(shape).definite:
