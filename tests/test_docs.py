@@ -7,6 +7,7 @@ import pytest
 
 import cvxnorms as cn
 from cvxnorms import __main__ as tour
+from cvxnorms import datasets
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,9 +35,16 @@ def test_links_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_reference_names_everything_public():
+def test_the_reference_renders_everything_public():
+    rendered = re.findall(
+        r"\.\. auto\w+:: (?:cvxnorms\.)?(\w+)", text_of(ROOT / "docs/reference.rst")
+    )
+    assert set(cn.__all__) <= set(rendered)
+
+
+def test_the_tables_name_everything_public():
     reference = text_of(ROOT / "docs/api.md")
-    public = [*cn.__all__, *cn.verify.__all__]
+    public = [*cn.__all__, *cn.verify.__all__, *datasets.__all__]
     assert [name for name in public if not re.search(rf"`(\w+\.)*{name}\b", reference)] == []
 
 

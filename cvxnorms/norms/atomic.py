@@ -23,7 +23,7 @@ from cvxnorms.solving.pieces import AtomPieces
 
 
 def atomic_norm(x: Any, atoms: Any, symmetric: bool = True) -> cp.Expression:
-    """min Σ c_i such that x = Σ c_i·atoms[i] and c ≥ 0.
+    r"""The least :math:`\sum_i c_i` with :math:`x = \sum_i c_i a_i` and :math:`c \ge 0`.
 
     Favours sums of few atoms. It is +∞ where no such sum exists.
 

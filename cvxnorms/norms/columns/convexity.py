@@ -122,9 +122,10 @@ def nearest_convex(K: Any, disjoint: bool = False) -> Array:
 
 
 def orthogonality_weights(adjacency: Any) -> Array:
-    """The weights with these couplings and the diagonal K_ii = Σ_{j≠i} K_ij.
+    r"""The weights with these couplings and the diagonal :math:`K_{ii} = \sum_{j \ne i} K_{ij}`.
 
-    They are admissible for both penalties, and Ω_K(X) = Σ_{i<j} K_ij ‖(x_i, x_j)‖_O² with them.
+    They are admissible for both penalties. With them,
+    :math:`\Omega_K(X) = \sum_{i<j} K_{ij} ‖(x_i, x_j)‖_O^2`.
 
     Parameters
     ----------

@@ -28,7 +28,7 @@ SORTABLE = 1e-2
 
 
 def disjoint_penalty(X: Any, K: Any) -> cp.Expression:
-    """Ω_K(|X|) = Σ |r|ᵀK|r|, over the rows r of X.
+    r""":math:`\Omega_K(|X|) = \sum_r |r|^\top K |r|`, over the rows r of X.
 
     Favours columns with disjoint supports: few non-zeros in each row. With K all ones it is the
     exclusive lasso.

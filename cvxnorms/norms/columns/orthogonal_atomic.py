@@ -34,7 +34,7 @@ def orthogonal_atomic_norm(X: Any) -> cp.Expression:
     """The atomic norm of the matrices with orthogonal columns and unit Frobenius norm.
 
     Favours sums of few such matrices. It is the Frobenius norm on them, and larger elsewhere. With
-    at least as many rows as columns, its square is min Σ d_i such that XᵀX ⪯ diag(d).
+    at least as many rows as columns, its square is min Σ dᵢ such that XᵀX ⪯ diag(d).
 
     Parameters
     ----------
@@ -43,7 +43,7 @@ def orthogonal_atomic_norm(X: Any) -> cp.Expression:
 
     Notes
     -----
-    Exact. It is ℓ1 for one row, ℓ2 for one column and max ‖x_1 ± x_2‖ for two; otherwise it takes
+    Exact. It is ℓ1 for one row, ℓ2 for one column and max ‖x₁ ± x₂‖ for two; otherwise it takes
     small PSD cones on chunks of rows. For 1 < n < p a plain ``solve()`` writes one block for each
     n columns, and raises `TooLargeError` past 20,000 of them (fewer for n > 4); `cvxnorms.solve`
     needs only the useful ones, and goes through the others once for each proof.

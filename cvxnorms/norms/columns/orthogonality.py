@@ -36,7 +36,7 @@ STEP_FRACTION, FASTEST_DECREASE = 0.99, 0.02
 
 
 def orthogonality_penalty(X: Any, K: Any) -> cp.Expression:
-    """Ω_K(X) = Σ_i K_ii‖x_i‖² + Σ_{i≠j} K_ij |x_iᵀx_j|, over the columns x_i of X.
+    r""":math:`\Omega_K(X) = \sum_{i,j} K_{ij} |x_i^\top x_j|`, over the columns of X.
 
     Favours columns that are exactly orthogonal, as ℓ1 favours entries that are exactly zero.
 

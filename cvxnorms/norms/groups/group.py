@@ -43,7 +43,7 @@ WIDE_SPREAD = 100
 def group_norm(
     x: Any, groups: Any, weights: Any = None, p: float = 2, axis: Axis = Default.AXIS
 ) -> cp.Expression:
-    """Σ w_g‖x_g‖_p: the group lasso, whose groups may overlap.
+    r""":math:`\sum_g w_g ‖x_g‖_p`: the group lasso, whose groups may overlap.
 
     The *zeros* of a solution form a union of groups. A feature in no group is unpenalised.
 

@@ -36,7 +36,7 @@ MARGIN = 100
 def latent_group_norm(
     x: Any, groups: Any, weights: Any = None, axis: Axis = Default.AXIS
 ) -> cp.Expression:
-    """min Σ w_g‖v_g‖₂ such that x = Σ v_g, with each v_g supported on its group.
+    r"""The least :math:`\sum_g w_g ‖v_g‖_2` with :math:`x = \sum_g v_g`, each piece on its group.
 
     The *support* of a solution forms a union of groups. Every feature must be in some group.
 
