@@ -199,7 +199,7 @@ def _path(fit: Fit) -> Comparison:
 
 
 def _adelie(fit: Fit, lams: Array) -> Timing:
-    """It needs NumPy 1, so it runs in the Python that CVXNORMS_ADELIE names."""
+    """It needs NumPy 1 and an older Python, so it runs in the Python that CVXNORMS_ADELIE names."""
     if not (python := os.environ.get("CVXNORMS_ADELIE")):
         return Timing("adelie", math.nan, Answer(None, fault="skipped, CVXNORMS_ADELIE is not set"))
     data, script = fit.data, Path(__file__).with_name("adelie_path.py")

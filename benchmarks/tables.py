@@ -16,7 +16,7 @@ class Run(NamedTuple):
 
     seed: int
     only: str
-    compared: dict[str, "Comparison"]
+    compared: dict[str, Comparison]
 
     def wants(self, name: str) -> bool:
         return self.only.lower() in name.lower()
@@ -81,7 +81,7 @@ class Table:
         print(self._heading + _line(cells), flush=True)
         self._heading = ""
 
-    def __enter__(self) -> "Table":
+    def __enter__(self) -> Table:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,7 +97,7 @@ class Duels(Table):
         columns = "Case,Ours,Best alternative,Speed-up,Differ by,Memory,Notes"
         super().__init__(title, text, columns.split(","))
 
-    def __enter__(self) -> "Duels":
+    def __enter__(self) -> Duels:
         return self
 
     def duel(self, name: str, found: Comparison) -> None:

@@ -59,7 +59,7 @@ class Timing:
     def failed(self) -> bool:
         return math.isnan(self.seconds)
 
-    def distance(self, other: "Timing") -> float:
+    def distance(self, other: Timing) -> float:
         """How far apart the two answers are, relative to the larger; NaN if one is missing."""
         if self.answer.value is None or other.answer.value is None:
             return math.nan

@@ -29,7 +29,7 @@ def inf_norms(keys: Indices, values: Array, size: int) -> Array:
 
 def inf_norm_by_label(labels: Indices, values: Array) -> Array:
     """For each entry, the largest magnitude among those with its label."""
-    return inf_norms(labels, values, labels.max(initial=0) + 1)[labels]
+    return inf_norms(labels, values, int(labels.max(initial=0)) + 1)[labels]
 
 
 def entry_rows(matrix: sp.csr_array) -> Indices:

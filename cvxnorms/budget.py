@@ -51,13 +51,13 @@ class Budget:
         """Whether the limit on all work has passed."""
         return self.elapsed > self._limit
 
-    def capped(self) -> "Budget":
+    def capped(self) -> Budget:
         """The same clock, with the limit of open-ended work on all work."""
         capped = copy.copy(self)
         capped._limit = self._search_limit
         return capped
 
-    def grace_period(self) -> "Budget":
+    def grace_period(self) -> Budget:
         """The time for bounds, once the limit has passed."""
         return Budget(GRACE * self._search_limit, self._heartbeat)
 

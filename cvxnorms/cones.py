@@ -28,27 +28,27 @@ class Cones:
     exponents: Array
 
     @classmethod
-    def of(cls, kind: int, sizes: Any, exponents: Any = 0.0) -> "Cones":
+    def of(cls, kind: int, sizes: Any, exponents: Any = 0.0) -> Cones:
         sizes = np.asarray(sizes, dtype=np.intp)
         return cls(np.full(sizes.size, kind), sizes, np.zeros(sizes.size) + exponents)
 
     @classmethod
-    def linear(cls, kind: int, count: int) -> "Cones":
+    def linear(cls, kind: int, count: int) -> Cones:
         return cls.of(kind, np.ones(count))
 
     @classmethod
-    def psd(cls, side: int, count: int) -> "Cones":
+    def psd(cls, side: int, count: int) -> Cones:
         return cls.of(PSD, np.full(count, side * (side + 1) // 2))
 
     @classmethod
-    def join(cls, parts: Sequence["Cones"]) -> "Cones":
+    def join(cls, parts: Sequence[Cones]) -> Cones:
         return cls(
             np.concatenate([part.kinds for part in parts]),
             np.concatenate([part.sizes for part in parts]),
             np.concatenate([part.exponents for part in parts]),
         )
 
-    def take(self, which: Any) -> "Cones":
+    def take(self, which: Any) -> Cones:
         return Cones(self.kinds[which], self.sizes[which], self.exponents[which])
 
     @cached_property
@@ -72,7 +72,7 @@ class Cones:
     @cached_property
     def largest_side(self) -> int:
         """The side of the largest PSD cone, or 0."""
-        return side_of(self.sizes[self.kinds == PSD].max(initial=0))
+        return side_of(int(self.sizes[self.kinds == PSD].max(initial=0)))
 
     @cached_property
     def interior(self) -> Array:

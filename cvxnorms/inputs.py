@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -11,8 +11,6 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from cvxnorms.arrays import Array, Shape
-
-T = TypeVar("T")
 
 
 def as_array(value: Any, name: str, infinite: bool = False) -> Array:
@@ -51,7 +49,7 @@ def is_complex(value: Any) -> bool:
         return dtype.kind == "c"
     try:
         return not isinstance(value, cp.Expression) and np.iscomplexobj(value)
-    except (TypeError, ValueError):  # `as_array` says what is wrong with it
+    except TypeError, ValueError:  # `as_array` says what is wrong with it
         return False
 
 
@@ -123,7 +121,7 @@ def as_shape(value: Any) -> Shape:
     return tuple(as_count(size, "each size in shape") for size in np.atleast_1d(value).tolist())
 
 
-def as_choice(value: T, name: str, options: Collection[T]) -> T:
+def as_choice[T](value: T, name: str, options: Collection[T]) -> T:
     """One of `options`."""
     if np.ndim(np.asarray(value, dtype=object)) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")

@@ -83,7 +83,7 @@ class LinearMap(NamedTuple):
     shape: tuple[int, int]
 
     @classmethod
-    def stack(cls, maps: Sequence["LinearMap"]) -> "LinearMap":
+    def stack(cls, maps: Sequence[LinearMap]) -> LinearMap:
         ends = np.cumsum([part.shape[0] for part in maps])
         placed = [
             part.then(Put(np.arange(end - part.shape[0], end), ends[-1]), size=ends[-1])
@@ -109,20 +109,20 @@ class LinearMap(NamedTuple):
             total = image if total is None else total + image
         return np.zeros(self.shape[1]) if total is None else total
 
-    def then(self, *steps: Step, size: int) -> "LinearMap":
+    def then(self, *steps: Step, size: int) -> LinearMap:
         """This map, and then steps that give `size` outputs."""
         return LinearMap(tuple(_joined(*c, *steps) for c in self.chains), (size, self.shape[1]))
 
-    def after(self, *steps: Step, size: int) -> "LinearMap":
+    def after(self, *steps: Step, size: int) -> LinearMap:
         """Steps that take `size` inputs, and then this map."""
         return LinearMap(tuple(_joined(*steps, *c) for c in self.chains), (self.shape[0], size))
 
-    def columns(self, kept: Indices) -> "LinearMap":
+    def columns(self, kept: Indices) -> LinearMap:
         """The map on these inputs alone, in rising order. Only the data that they meet is read."""
         chains = (_restricted(chain, kept, self.shape[1]) for chain in self.chains)
         return LinearMap(tuple(c for c in chains if c is not None), (self.shape[0], kept.size))
 
-    def entrywise(self, transform: Transform) -> "LinearMap":
+    def entrywise(self, transform: Transform) -> LinearMap:
         """With abs, say, applied to every coefficient of every step."""
         chains = (tuple(_transformed(step, transform) for step in c) for c in self.chains)
         return LinearMap(tuple(chains), self.shape)

@@ -39,10 +39,10 @@ class Bounds:
     upper_witness: Any = field(default=None, repr=False)
 
     @classmethod
-    def exact(cls, value: float, subgradient: Array) -> "Bounds":
+    def exact(cls, value: float, subgradient: Array) -> Bounds:
         return cls(float(value), float(value), subgradient)
 
-    def __and__(self, other: "Bounds") -> "Bounds":
+    def __and__(self, other: Bounds) -> Bounds:
         """The intersection, with the better witness of each end."""
         low, high = max(self, other, key=lambda b: b.lower), min(self, other, key=lambda b: b.upper)
         return Bounds(low.lower, high.upper, low.lower_witness, high.upper_witness)
@@ -110,7 +110,7 @@ class Decomposition:
         shape: Shape,
         names: Sequence[Hashable] | None = None,
         axis: int = 0,
-    ) -> "Decomposition":
+    ) -> Decomposition:
         """From one flattened atom to a row. Supports are indices along `axis`."""
         atoms = sp.csr_array(atoms)
         if names is None:
@@ -124,7 +124,7 @@ class Decomposition:
         return cls(weights[order], Atoms(matrix, shape), supports, np.zeros(shape), named)
 
     @classmethod
-    def of_factors(cls, weights: Array, left: Array, right: Array) -> "Decomposition":
+    def of_factors(cls, weights: Array, left: Array, right: Array) -> Decomposition:
         """From unit factors, one to a column."""
         for_left, for_right = np.split(_probes(len(left) + len(right)), [len(left)])
         marks = (for_left.T @ left) * (for_right.T @ right)
@@ -152,7 +152,7 @@ class Decomposition:
         """The array that was decomposed."""
         return self.remainder + (self.weights @ self.atoms.matrix).reshape(self.remainder.shape)
 
-    def scaled(self, factor: float) -> "Decomposition":
+    def scaled(self, factor: float) -> Decomposition:
         return replace(self, weights=self.weights * factor, remainder=self.remainder * factor)
 
     def to_frame(self) -> Any:

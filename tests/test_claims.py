@@ -72,7 +72,7 @@ def test_least_squares_on_timestamps(seed, span, lam):
 
 
 @pytest.mark.parametrize("mean", [1e3, 1e5, 1e7])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2))])
 def test_poisson_regression_with_large_counts(seed, mean):
     assert check(poisson(np.random.default_rng(seed), 40, 10, mean)) == cp.OPTIMAL
 
@@ -139,7 +139,9 @@ def test_two_euclidean_proxes_of_different_sizes(norm, variables, ratio):
     assert check(together(shrink(small, 1), shrink(large, ratio))) == cp.OPTIMAL
 
 
-@pytest.mark.parametrize("ratio", [1e3, 1e6, 1e8])
+@pytest.mark.parametrize(
+    "ratio", [1e6, *(pytest.param(r, marks=pytest.mark.slow) for r in (1e3, 1e8))]
+)
 @pytest.mark.parametrize("variables", [1, 2])
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_small_prox_beside_a_large_one(name, variables, ratio):

@@ -119,6 +119,7 @@ def test_witness_breaks_convexity(K, disjoint):
 
 @pytest.mark.parametrize("disjoint", [False, True])
 @pytest.mark.parametrize("K", NOT_CONVEX)
+@pytest.mark.slow
 def test_nearest_convex_is_admissible_and_nearest(K, disjoint):
     K = (K + K.T) / (2 * K.max())
     M = cp.Variable(K.shape, symmetric=True)

@@ -30,6 +30,7 @@ def test_cvxopt_finds_the_same_optimum(name):
 
 @needs(cp.DIFFCP)
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_gradients_match_finite_differences(name):
     norm, shape, _ = CASES[name]
     problem, x, v, lam = denoising(norm, shape)

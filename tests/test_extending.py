@@ -185,6 +185,7 @@ def test_atoms_too_many_to_list_are_refused_by_a_plain_solve(manual):
         cp.Problem(cp.Minimize(manual.CutNorm(3, 3)(Z))).solve()
 
 
+@pytest.mark.slow
 def test_blocks_written_in_cvxpy(manual):
     f, v = manual.WindowNorm(), np.random.default_rng(0).normal(size=120)
     cn.verify.check_norm(f, 4).raise_if_failed()

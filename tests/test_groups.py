@@ -313,7 +313,9 @@ def test_edges_between_named_nodes():
 )
 def test_patches_are_slices_of_the_image(shape, size, step, corners):
     image = np.arange(np.prod(shape)).reshape(shape)
-    boxes = [tuple(map(slice, at, np.add(at, size))) for at in itertools.product(*corners)]
+    boxes = [
+        tuple(map(slice, at, np.add(at, size), strict=True)) for at in itertools.product(*corners)
+    ]
     assert lists(Groups.patches(shape, size, step)) == [image[b].ravel().tolist() for b in boxes]
 
 

@@ -17,11 +17,13 @@ verdict_on = cache(hard_programs.verdict_on)
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda s: f"{s}-{hard_programs.kind_of(s).__name__}")
+@pytest.mark.slow
 def test_no_claim_is_false_and_nothing_is_raised(seed):
     verdict, reason = verdict_on(seed)
     assert verdict in ("certified", "uncertified"), reason
 
 
+@pytest.mark.slow
 def test_nearly_all_are_certified():
     assert np.mean([verdict_on(seed)[0] == "certified" for seed in SEEDS]) >= 0.97
 

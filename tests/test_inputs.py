@@ -133,6 +133,7 @@ def test_labelled_weights_in_a_table():
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_single_precision_on_the_edge_of_a_domain(seed):
     B = np.random.default_rng(seed).random((5, 2))
     Z, K = B @ B.T, cn.orthogonality_weights(B @ B.T)

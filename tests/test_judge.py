@@ -61,7 +61,7 @@ def test_sums_that_cancel_keep_twenty_digits(seed, layout):
     values, terms = affine(b, (layout(A), x))
     for row, constant, value, size in zip(A, b, values, terms, strict=True):
         exact = Fraction(constant) + sum(
-            map(Fraction.__mul__, map(Fraction, row), map(Fraction, x))
+            map(Fraction.__mul__, map(Fraction, row), map(Fraction, x), strict=True)
         )
         assert abs(Fraction(value) - exact) < 1e-21 * size
         assert size == pytest.approx(np.abs(row) @ np.abs(x) + abs(constant))

@@ -180,6 +180,7 @@ def test_pitprops(k, best):
     assert [len(rows) for rows, _ in result.decomposition().supports] == [k]
 
 
+@pytest.mark.slow
 def test_p53():
     X, y, pathways = p53()
     norm, w = cn.LatentGroupNorm(pathways, "sqrt"), cp.Variable(X.shape[1])

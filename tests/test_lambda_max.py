@@ -72,6 +72,7 @@ def test_closed_forms():
             assert found == pytest.approx(expected, rel=tol)
 
 
+@pytest.mark.slow
 def test_a_gain_below_the_rounding_of_the_loss():
     loss = cp.sum_squares(w - np.array([3e-9, 4e-9, 0, 0, 0, 0])) / 2 + cp.abs(b - 1e3)
     found = cn.lambda_max(cp.Problem(cp.Minimize(loss + lam * GROUP)), lam)

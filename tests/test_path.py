@@ -40,7 +40,9 @@ def processes():
     return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
 
 
-@pytest.mark.parametrize("pool", [nullcontext, ThreadPoolExecutor, processes, dask])
+@pytest.mark.parametrize(
+    "pool", [nullcontext, ThreadPoolExecutor, processes, pytest.param(dask, marks=pytest.mark.slow)]
+)
 def test_path_follows_the_prox(pool):
     problem, lam, x = denoising()
     with pool() as executor:
@@ -53,6 +55,7 @@ def test_path_follows_the_prox(pool):
     assert (lam.value, problem.value) == (2, found[-1].value)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 def test_a_forked_worker_does_not_wait_for_the_parents_threads():
     script = """

@@ -156,7 +156,7 @@ def magnitudes_and_blocks(rng, kind, quotas):
     np.fill_diagonal(A, 0)
     if len(quotas) == 1:
         return A / A.max(), [dominance.Part(0, slice(0, 11), *quotas)], sets(11, *quotas)
-    parts = list(map(dominance.Part, (0, 1), (slice(0, 5), slice(5, 11)), quotas))
+    parts = list(map(dominance.Part, (0, 1), (slice(0, 5), slice(5, 11)), quotas, strict=True))
     pairs = itertools.product(sets(5, quotas[0]), 5 + sets(6, quotas[1]))
     return A / A.max(), parts, np.array([np.concatenate(pair) for pair in pairs])
 

@@ -100,6 +100,7 @@ def test_an_offset_that_nothing_absorbs_hides_no_wrong_penalty(mean, square):
 
 
 @pytest.mark.parametrize("share", [0.5, 1 - 1e-4, 1, 2])
+@pytest.mark.slow
 def test_an_intercept_may_be_a_column_of_ones_at_any_penalty(share):
     alpha = share * np.abs(X.T @ Y).max() / N
     w, best = cp.Variable(11), np.append(lasso(Y, alpha), 2e6)
@@ -133,13 +134,14 @@ def test_a_likelihood_that_is_maximised(shift, constant):
     likelihood = cp.sum(cp.multiply(y, z) - cp.logistic(z) + constant)
     problem = cp.Problem(cp.Maximize((likelihood - cp.sum_squares(w) / 2) / len(y)))
     for C in 1, 1.1:
-        fit = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(A, y)
+        fit = LogisticRegression(alpha=1 / C, solver="newton-cholesky", tol=1e-12).fit(A, y)
         point = {w: fit.coef_[0], b: fit.intercept_ - shift * fit.coef_.sum()}
         report = check_solution(problem, point)
         assert report.ok if C == 1 else fails(report)
     assert report.penalty_scale == pytest.approx(1 / 1.1, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_pathways_of_p53_with_an_offset():
     A, y, pathways = p53()
     w, b, norm = cp.Variable(A.shape[1]), cp.Variable(), cn.LatentGroupNorm(pathways, "sqrt")

@@ -86,7 +86,7 @@ def are_same(first: Any, second: Any) -> bool:
         return sp.issparse(a) == sp.issparse(b) and not (a != b).sum()
     if not first.args or len(first.args) != len(second.args):
         return False
-    if not all(map(are_same, first.args, second.args)):
+    if not all(map(are_same, first.args, second.args, strict=True)):
         return False
     if type(first) in internals.REARRANGING:
         return np.array_equal(_sources(first), _sources(second))

@@ -44,14 +44,14 @@ class Memo(Tag):
         self._last, self._solved = None, arguments
 
     def is_solved(self, arguments: list[Array]) -> bool:
-        return bool(self._solved) and all(map(np.array_equal, arguments, self._solved))
+        return bool(self._solved) and all(map(np.array_equal, arguments, self._solved, strict=True))
 
     def keep(self, arguments: list[Array], value: float) -> None:
         self._last = [np.array(argument) for argument in arguments], value
 
     def recall(self, arguments: list[Array], compute: Callable[[], float]) -> float:
         last = self._last
-        if last and all(map(np.array_equal, arguments, last[0])):
+        if last and all(map(np.array_equal, arguments, last[0], strict=True)):
             return last[1]
         self.keep(arguments, value := compute())
         return value

@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy
 
 try:
-    from cvxpy.atoms import EXP_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
+    from cvxpy.atoms import EXP_ATOMS, NONNEG_ATOMS, POWCONE_ATOMS, PSD_ATOMS, SOC_ATOMS
     from cvxpy.atoms.affine.affine_atom import AffAtom
     from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
     from cvxpy.atoms.affine.broadcast_to import broadcast_to
@@ -21,8 +21,10 @@ try:
     from cvxpy.atoms.affine.vstack import Vstack
     from cvxpy.atoms.affine.wraps import nsd_wrap
     from cvxpy.atoms.atom import Atom
+    from cvxpy.atoms.elementwise.huber import HuberAtom as Huber
     from cvxpy.atoms.elementwise.power import Power, PowerApprox
     from cvxpy.atoms.geo_mean import GeoMean
+    from cvxpy.atoms.perspective import PerspectiveAtom as Perspective
     from cvxpy.atoms.pnorm import Pnorm, PnormApprox
     from cvxpy.atoms.quad_form import QuadForm, decomp_quad
     from cvxpy.atoms.quad_over_lin import quad_over_lin as QuadOverLin
@@ -37,12 +39,7 @@ try:
     from cvxpy.settings import OFFSET, PARAM_PROB, SOLVE_TIME
     from cvxpy.utilities.psd_utils import TriangleKind
 
-    # CVXPY 1.9 has the second name.
-    NONNEG_ATOMS = getattr(cvxpy.atoms, "NONNEG_ATOMS", None) or cvxpy.atoms.NONPOS_ATOMS
     canonicalize_tree = Dcp2Cone.canonicalize_tree
-    # These classes have another name in each version.
-    Huber = type(cvxpy.huber(0))
-    (Perspective,) = (cls for cls, method in CANON_METHODS.items() if method is perspective_canon)
     _clear_solution = cvxpy.Problem._clear_solution
     _results = operator.attrgetter(
         "_status", "_value", "_solution", "_solver_stats", "_solver_cache"
@@ -51,7 +48,7 @@ try:
 except (ImportError, AttributeError) as error:
     raise ImportError(
         f"cvxnorms relies on an internal that CVXPY {cvxpy.__version__} lacks ({error}). "
-        "Upgrade cvxnorms, or install a CVXPY that it is tested with: 'cvxpy>=1.9,<1.11'."
+        "Upgrade cvxnorms, or install a CVXPY that it is tested with: 'cvxpy>=1.10,<1.11'."
     ) from error
 
 POWERS, PNORMS = (Power, PowerApprox), (Pnorm, PnormApprox)

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import cvxpy as cp
 
-from cvxnorms.bridge import internals
-
 
 class Tag:
     """A number that no other object has, in any process. Pickling keeps it; a copy gets its own.
@@ -64,8 +62,4 @@ def _rebuilt(node: Any, children: list[Any]) -> Any:
         return children
     if isinstance(node, cp.Problem):
         return cp.Problem(*children)
-    if isinstance(node, cp.transforms.indicator):  # its `copy` fails in CVXPY 1.9
-        return cp.transforms.indicator(children, node.err_tol)
-    if isinstance(node, internals.SuppFuncAtom):  # likewise
-        return internals.support_function(node)(*children)
     return node.copy(children)

@@ -97,7 +97,7 @@ def _watched(solver: Any) -> Any:
     """
     raised: list[BaseException] = []
 
-    def watch() -> Generator[bool, Any, None]:
+    def watch() -> Generator[bool, Any]:
         least, waited = math.inf, 0
         try:
             while True:

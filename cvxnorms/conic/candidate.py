@@ -72,7 +72,7 @@ class Candidate(NamedTuple):
             return self.error(goal) <= RAY_TOLERANCE
         return self.error(goal) <= goal.tol and (self.polished or goal.judged)
 
-    def beats(self, other: "Candidate", goal: Goal) -> bool:
+    def beats(self, other: Candidate, goal: Goal) -> bool:
         """An answer beats a usable point, and that beats the rest. Then a lower objective wins."""
         ranks = [(not c.meets(goal), goal.judged and not c.usable) for c in (self, other)]
         if ranks[0] != ranks[1]:
@@ -83,7 +83,7 @@ class Candidate(NamedTuple):
             return self._undercuts(other)
         return self._doubts(goal) < other._doubts(goal)
 
-    def with_bounds(self, below: "Candidate", above: "Candidate") -> "Candidate":
+    def with_bounds(self, below: Candidate, above: Candidate) -> Candidate:
         """This point, with the bounds that two others prove where they are tighter.
 
         z is then the one that proves the lower bound. The residual stays that of x with its own z.
@@ -98,7 +98,7 @@ class Candidate(NamedTuple):
             merged = merged._replace(feasible=above.point.x)
         return merged._replace(verdict=verdict)
 
-    def _undercuts(self, other: "Candidate") -> bool:
+    def _undercuts(self, other: Candidate) -> bool:
         """Whether it is lower in the first six digits, and not by being less feasible."""
         ours, theirs = self.estimate, other.estimate
         if ours.value >= theirs.value - USABLE * theirs.magnitude:

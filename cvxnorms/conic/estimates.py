@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
     error: float
     curvature: float = 0.0
 
-    def over(self, weight: float) -> "Estimate":
+    def over(self, weight: float) -> Estimate:
         """For the objective divided by `weight`."""
         value, error_bound, magnitude = (number / weight for number in self[:3])
         return Estimate(value, error_bound, magnitude, *self[3:6], self.curvature / weight)

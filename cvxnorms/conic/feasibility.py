@@ -62,7 +62,7 @@ def feasible_near(program: Program, x: Array, units: Array, budget: Budget) -> A
             try:
                 if (found := _reflections(program, x * kept, budget)) is not None:
                     return found
-            except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
+            except RuntimeError, FloatingPointError:  # a zero pivot, or a step that overflows
                 pass
     return None
 

@@ -37,19 +37,19 @@ class Form:
     column_labels: Indices
 
     @classmethod
-    def of(cls, X: Any, W: Any, cost: Array, cones: Cones) -> "Form":
+    def of(cls, X: Any, W: Any, cost: Array, cones: Cones) -> Form:
         """A form whose latent variables share one unit."""
         columns = np.zeros(cost.size, dtype=np.intp)
         return cls(sp.csr_array(X), sp.csr_array(W), cost, cones, cones.row_kinds, columns)
 
     @classmethod
-    def of_pieces(cls, link: Any, total: Any, shape: Any, cost: Array, cones: Cones) -> "Form":
+    def of_pieces(cls, link: Any, total: Any, shape: Any, cost: Array, cones: Cones) -> Form:
         """x as a sum of pieces: link @ vec(x) = total @ w, with shape @ w in `cones`."""
         X = sp.vstack([sp.csr_array(link), sp.csr_array((shape.shape[0], link.shape[1]))], "csr")
         W = sp.vstack([-sp.csr_array(total), sp.csr_array(shape)], "csr")
         return cls.of(X, W, cost, Cones.join([Cones.linear(ZERO, link.shape[0]), cones]))
 
-    def dual(self) -> "Form":
+    def dual(self) -> Form:
         """The polar's form: min t ≥ 0 such that Xᵀz = −u and Wᵀz = t·c, for some z ∈ K*.
 
         An equation that alone holds some entry of z is solved for it, which leaves the form that
@@ -92,7 +92,7 @@ class Form:
             np.append(0, 1 + self.row_labels[kept]),
         )
 
-    def in_units_of_x(self) -> "Form":
+    def in_units_of_x(self) -> Form:
         """The same norm, with each row and latent variable about as large as x.
 
         A solver's tolerances are absolute, so it would take tiny rows as met, and tiny costs as 0.

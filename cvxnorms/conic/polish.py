@@ -92,7 +92,7 @@ def _descend(newton: Newton, point: Point, budget: Budget | None, schedule: Sche
             break
         try:
             last, point = point, _newton_step(newton, point, schedule)
-        except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
+        except RuntimeError, FloatingPointError:  # a zero pivot, or a step that overflows
             break
         clean, error = _without_noise(newton.program, point)
         waited = 0 if error < PROGRESS * least else waited + 1
@@ -109,7 +109,7 @@ def _newton_step(newton: Newton, point: Point, schedule: Schedule) -> Point:
     miss = max(inf_norm(primal), balance * inf_norm(dual))
     damping = np.clip(schedule.damping * miss, schedule.least_damping, MOST_DAMPING)
     newton.factor(point, damping, pivoted=damping < UNPIVOTED or schedule.pivoted)
-    moved = Point(*map(np.add, point, newton.step(primal, dual)))
+    moved = Point(*map(np.add, point, newton.step(primal, dual), strict=True))
     return complementary(newton.program, moved, balance)
 
 

@@ -88,7 +88,7 @@ def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[Refined
         step = newton.step(scaled.enter_rows(primal), scaled.enter_gradient(dual))
         length = max(inf_norm(step.x), inf_norm(step.s), balance * inf_norm(step.z))
         step = scaled.leave(step._replace(z=step.z * active))
-        sums = map(two_sum, point, map(np.add, low, step))
+        sums = map(two_sum, point, map(np.add, low, step, strict=True), strict=True)
         point, low = (Point(*part) for part in zip(*sums, strict=True))
         # A step is wrong by less than its own length, so that much may be all there is of an entry.
         for noise in sorted({NOISE * size, min(length, NOISE * size)}, reverse=True):

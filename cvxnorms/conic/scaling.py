@@ -7,6 +7,7 @@ rows and columns.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import qdldl
@@ -243,7 +244,7 @@ def _fit_units(program: Program) -> tuple[Array, Array]:
     linear, in_q = _logs(labels, program.q)
     quadratic, in_P = _logs(labels, program.P.diagonal())
     # Each line: the logarithms to cancel, their weight, three unknowns and their coefficients.
-    equations = [
+    equations: list[tuple[Array, float, tuple[Any, ...], tuple[float, ...]]] = [
         (in_A, 1.0, (*unknowns(blocks // n_labels), blocks % n_labels), (0.5, 0.5, 1)),
         (in_b, 1.0, (*unknowns(firm), objective), (0.5, 0.5, 0)),
         (in_bounds, BOUND_WEIGHT, (*unknowns(loose), objective), (0.5, 0.5, 0)),

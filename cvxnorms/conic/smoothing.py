@@ -81,7 +81,7 @@ class SumOfLengths:
         self.multipliers = self.sides / sides
 
     @classmethod
-    def of(cls, program: Program) -> "SumOfLengths | None":
+    def of(cls, program: Program) -> SumOfLengths | None:
         """None unless the program has this form, once ℓ1 norms are cones, and groups overlap."""
         A, cones = program.A, program.cones
         counts, in_cone = np.diff(A.indptr), cones.row_kinds == SOC
@@ -121,7 +121,7 @@ class SumOfLengths:
             mu *= factor
             try:
                 last, now = now, self._step(system, now, mu, LEAD * factor)
-            except (RuntimeError, FloatingPointError):  # a zero pivot, or a step that overflows
+            except RuntimeError, FloatingPointError:  # a zero pivot, or a step that overflows
                 return
             alive, lost = now.w <= LOST, now.omega <= LOST * size
             # By how much the step left the dual cones, and how far it moved what is not 0.

@@ -73,7 +73,7 @@ class Groups:
         vars(self).update(vars(groups))
 
     @staticmethod
-    def from_labels(labels: Any) -> "Groups":
+    def from_labels(labels: Any) -> Groups:
         """One group for each distinct label, in sorted order; feature i has `labels[i]`.
 
         >>> Groups.from_labels(["b", "a", "b"])
@@ -99,7 +99,7 @@ class Groups:
         return _build(members, np.bincount(owner), names, len(flat), features)
 
     @staticmethod
-    def from_sizes(sizes: Any) -> "Groups":
+    def from_sizes(sizes: Any) -> Groups:
         """Consecutive groups of the given sizes.
 
         >>> Groups.from_sizes([2, 1])
@@ -110,7 +110,7 @@ class Groups:
         return _build(np.arange(n), sizes, None, n)
 
     @staticmethod
-    def from_matrix(matrix: Any) -> "Groups":
+    def from_matrix(matrix: Any) -> Groups:
         """One group for each row of a 0/1 matrix, dense or sparse, of groups by features.
 
         >>> Groups.from_matrix([[1, 1, 0], [0, 1, 1]])
@@ -132,7 +132,7 @@ class Groups:
         return _build(rows.indices, np.diff(rows.indptr), names, rows.shape[1], features)
 
     @staticmethod
-    def from_names(mapping: Any, features: Any) -> "Groups":
+    def from_names(mapping: Any, features: Any) -> Groups:
         """Groups from a dict of named members; `features` lists the features' names in order.
 
         Members that are not features, and sets left empty, are dropped and listed in
@@ -149,7 +149,7 @@ class Groups:
     @staticmethod
     def from_gmt(
         path: str | os.PathLike[str], features: Any, encoding: str = "utf-8-sig"
-    ) -> "Groups":
+    ) -> Groups:
         """Gene sets from a GMT file, matched to `features` as in `from_names`.
 
         Each line holds a name, a description (which may be empty) and the members, separated
@@ -161,7 +161,7 @@ class Groups:
         return _from_matches(*match_names(sets, positions, path), features)
 
     @staticmethod
-    def from_edges(edges: Any, features: Any = None) -> "Groups":
+    def from_edges(edges: Any, features: Any = None) -> Groups:
         """One group for each edge (i, j) of an undirected graph: the graph lasso.
 
         An edge listed again, in either direction, counts once. With `features`, the nodes are
@@ -196,7 +196,7 @@ class Groups:
         return _build(ends.ravel(), np.full(len(ends), 2), names, len(features), features)
 
     @staticmethod
-    def from_tree(parents: Any) -> "Groups":
+    def from_tree(parents: Any) -> Groups:
         """Group i is feature i with all its descendants; `parents[i]` is -1 or None at a root.
 
         Under the group norm a feature is then selected only along with its ancestors.
@@ -221,7 +221,7 @@ class Groups:
         return _build(np.concatenate(nodes)[np.argsort(owner)], np.bincount(owner), None, n)
 
     @staticmethod
-    def windows(n: int, size: int, step: int = 1) -> "Groups":
+    def windows(n: int, size: int, step: int = 1) -> Groups:
         """Runs of `size` consecutive features out of `n`, one starting every `step` features.
 
         They stop at the first that reaches the end, which is cut short if need be.
@@ -240,7 +240,7 @@ class Groups:
         return _build(_runs(starts, sizes), sizes, None, n)
 
     @staticmethod
-    def patches(shape: Any, size: Any, step: Any = 1) -> "Groups":
+    def patches(shape: Any, size: Any, step: Any = 1) -> Groups:
         """Sliding boxes over an image or a volume, as flat indices in row order.
 
         Along each axis they are the `windows` of that `size` and `step`, each of which is one
@@ -251,9 +251,9 @@ class Groups:
         """
         shape = as_shape(shape)
         sizes, steps = _for_each_axis(size, "size", shape), _for_each_axis(step, "step", shape)
-        if not shape or any(map(operator.gt, sizes, shape)):
+        if not shape or any(map(operator.gt, sizes, shape, strict=True)):
             raise ValueError(f"size must fit in the shape {shape}, got {size}.")
-        axes = list(map(Groups.windows, shape, sizes, steps))
+        axes = list(map(Groups.windows, shape, sizes, steps, strict=True))
         _within_limit(math.prod(len(axis.indices) for axis in axes), "shape, size and step")
         boxes = sp.csr_array([[1.0]])
         for axis, n in zip(axes, shape, strict=True):
@@ -322,7 +322,7 @@ class Groups:
         entries = np.ones(len(self.indices)), self.indices.copy(), self.indptr.copy()
         return sp.csc_array(entries, shape=(n, len(self)))
 
-    def take(self, numbers: Any) -> "Groups":
+    def take(self, numbers: Any) -> Groups:
         """The groups at the given positions, or under a mask, with their names."""
         chosen = np.atleast_1d(numbers) if np.size(numbers) else np.arange(0)
         sizes = self.sizes[chosen]
@@ -331,7 +331,7 @@ class Groups:
             indices, _offsets(sizes), self._names[chosen], self.n_features, None, self.features
         )
 
-    def with_singletons(self, n: int) -> "Groups":
+    def with_singletons(self, n: int) -> Groups:
         """These groups, then one for each of the `n` features that they leave out.
 
         >>> Groups({"pair": [0, 2]}).with_singletons(3)

@@ -80,7 +80,7 @@ def read_indices(
             "Use Groups.from_labels if it labels each feature, Groups.from_sizes if it gives "
             "the size of each group, or put it in a list if it is one group."
         )
-    arrays = list(map(_as_members, groups, names))
+    arrays = list(map(_as_members, groups, names, strict=True))
     widths = {len(array) for array in arrays if array.dtype == bool}
     if len(widths) > 1:
         raise ValueError(

@@ -101,7 +101,7 @@ class AtomicNorm(Norm):
         enough = self.symmetric and len(flat) >= flat.shape[1]
         return enough and bool(np.linalg.matrix_rank(flat) == flat.shape[1])
 
-    def make_blocks(self, shape: Shape) -> "ListedAtoms":
+    def make_blocks(self, shape: Shape) -> ListedAtoms:
         return ListedAtoms(shape, self._matrix, len(self.atoms))
 
 

@@ -85,7 +85,7 @@ class Norm:
         return make_atom(self, self._cones(x.shape) or self.matrix_form(x.shape).cones.present, x)
 
     @cached_property
-    def dual(self) -> "Norm":
+    def dual(self) -> Norm:
         """The dual norm (the polar gauge): max ⟨u, x⟩ over the unit ball."""
         return DualNorm(self)
 
@@ -138,7 +138,7 @@ class Norm:
             return v * unit
         return _times(self._inherited_composed_prox(v, Penalty(radius=radius / unit), budget), unit)
 
-    def __add__(self, other: Any) -> "Norm":
+    def __add__(self, other: Any) -> Norm:
         """The sum of two norms. Adding 0 changes nothing, so that `sum` takes norms."""
         from cvxnorms.norms.sums import total
 
@@ -146,7 +146,7 @@ class Norm:
             return total(self, other)
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
-    def __mul__(self, factor: Any) -> "Norm":
+    def __mul__(self, factor: Any) -> Norm:
         """The norm times a positive number."""
         from cvxnorms.norms.sums import multiple
 
@@ -266,11 +266,11 @@ class Norm:
         declared = self.traits(shape).fast_prox
         return self._overrides("compute_prox") if declared is None else declared
 
-    def with_weights(self, *weights: Array) -> "Norm":
+    def with_weights(self, *weights: Array) -> Norm:
         """The norm at these values of the atom's further arguments."""
         return self
 
-    def plus_l1(self, factor: float) -> "Norm":
+    def plus_l1(self, factor: float) -> Norm:
         """The norm plus a multiple of the sum of all magnitudes."""
         from cvxnorms.norms.groups.k_support import L1Norm
 

@@ -40,7 +40,7 @@ def same(a: Any, b: Any) -> bool:
     if sp.issparse(a):
         return a.shape == b.shape and not (a != b).nnz
     if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(map(same, a, b))
+        return len(a) == len(b) and all(map(same, a, b, strict=True))
     if isinstance(a, dict):
         return same(list(a.items()), list(b.items()))
     try:

@@ -55,7 +55,7 @@ class Certificate:
         Which of the two gave the point.
     gap_of_gain : float or None
         The bounds' distance, relative to the most that could be gained over the point at which
-        the norms are 0. None if no round of the solve started there.
+        the norms are 0. None if no round of the solve started there, or `lower` is infinite.
     """
 
     status: str

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices
+from cvxnorms.arrays import Array, Indices, Mask
 from cvxnorms.cones import pack
 from cvxnorms.linear import Chain, Product, Put, Scale
 from cvxnorms.tolerances import NOISE
@@ -53,7 +53,7 @@ class Pieces(ABC):
 class VectorPieces(Pieces):
     """A piece is a vector, whose entries add to x at `places` unless they are `ignored`."""
 
-    def __init__(self, places: Indices, owner: Indices, weights: Array, ignored: Array) -> None:
+    def __init__(self, places: Indices, owner: Indices, weights: Array, ignored: Mask) -> None:
         super().__init__(places, owner, weights)
         if ignored.any():
             self.steps = (Scale(1.0 - ignored), *self.steps)

@@ -54,5 +54,5 @@ def _interactive() -> bool:
         return True
     try:
         return sys.stderr.isatty()
-    except (AttributeError, ValueError):  # a bare writer, or a closed file
+    except AttributeError, ValueError:  # a bare writer, or a closed file
         return False

@@ -117,7 +117,7 @@ class Evaluator:
 
     def _bounds(self, atom: NormAtom, arguments: list[Any], quick: bool) -> tuple[Bounds, Interval]:
         last, running = self._last.get(id(atom)), self._running.get(id(atom))
-        if last and all(map(np.array_equal, arguments, last[0])):
+        if last and all(map(np.array_equal, arguments, last[0], strict=True)):
             return last[1:]
         norm, x = atom.present_norm(), arguments[0]
         if quick and running and (upper := running.at(norm, x, self._time_limit)) < math.inf:

@@ -305,7 +305,7 @@ class _ConicOnly(Norm):
         self._norm = norm
 
     @classmethod
-    def of(cls, norm: Norm, shape: Shape) -> "_ConicOnly":
+    def of(cls, norm: Norm, shape: Shape) -> _ConicOnly:
         try:
             norm.conic_form(cp.Variable(shape))
         except TooLargeError as error:

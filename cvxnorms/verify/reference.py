@@ -53,7 +53,7 @@ class Measures(NamedTuple):
     violated: str = ""
 
     @classmethod
-    def beyond(cls, uncertainty: float) -> "Measures":
+    def beyond(cls, uncertainty: float) -> Measures:
         """Those of a point that is not finite."""
         return cls(math.nan, (math.inf, math.inf), (math.inf, math.inf), math.inf, uncertainty)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import cycle, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,8 +12,6 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.inputs import as_array, as_shape
 from cvxnorms.norms.base import Norm
 from cvxnorms.norms.moduli import check_monotone
-
-T = TypeVar("T")
 
 SCALES = (1e-9, 1e9, 1e-6, 1e6, 1e-3, 1e3)
 # Squares of inputs at this scale are still far from overflow.
@@ -38,7 +36,7 @@ def checked_scales(scales: Any) -> list[float]:
     return array.tolist()
 
 
-def with_scales(cases: list[T], scales: list[float]) -> list[tuple[T, float]]:
+def with_scales[T](cases: list[T], scales: list[float]) -> list[tuple[T, float]]:
     """Each case at the scale 1, and then at two of the others, taken in turn."""
     upcoming, count = cycle(scales), min(len(scales), 2)
     others = [(case, scale) for case in cases for scale in islice(upcoming, count)]

@@ -91,7 +91,7 @@ class Claim:
         """The result as numbers, and its fault if it has one."""
         try:
             got = np.asarray(result).astype(expected.dtype, casting="same_kind")
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             array = isinstance(result, np.ndarray)
             kind = f"an array of {result.dtype}" if array else type(result).__name__
             wanted = "complex" if np.iscomplexobj(expected) else "real"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxnorms.arrays import Array
+from cvxnorms.arrays import Array, Indices
 from cvxnorms.tolerances import NEGLIGIBLE, NOISE, ROUNDING
 
 # The gap at which the bounds have met: each is right to the noise of an SVD.
@@ -37,7 +37,7 @@ def price(U: Array, threshold: float = 0.0, count: int = 1) -> Priced:
     delta = np.sum(U**2, axis=1) + FLOOR
     lower, upper = np.zeros(len(U)), np.sqrt(delta.sum(axis=1)) * scale
     lengths, slack = np.zeros_like(delta), np.ones_like(delta)
-    rows = np.arange(len(U))
+    rows: Indices = np.arange(len(U))
     for step in range(PLAIN_STEPS + NEWTON_STEPS):
         basis, values, _ = np.linalg.svd(U * np.sqrt(delta)[:, None], full_matrices=False)
         total, trace = delta.sum(axis=1), values.sum(axis=1)

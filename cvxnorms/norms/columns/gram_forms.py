@@ -33,7 +33,7 @@ def square_cones(parts: Indices, size: int, owners: Indices) -> Form:
     The least cost is the root of a sum of squares. One long cone would do, but solvers often stall
     on it.
     """
-    count, (height, length) = owners.max(initial=-1) + 1, parts.shape
+    count, (height, length) = int(owners.max(initial=-1)) + 1, parts.shape
     rotation, cones = rotated_cones([2 + length] * height)
     entries, latent = np.full((2, height, 2 + length), -1)
     entries[:, 2:], latent[:, 0], latent[:, 1] = parts, 0, 1 + owners

@@ -33,7 +33,7 @@ class Term(NamedTuple):
     b: Array
 
     @classmethod
-    def of(cls, a: Array, b: Array) -> "Term":
+    def of(cls, a: Array, b: Array) -> Term:
         return cls(a.nonzero()[0], a[a != 0], b.nonzero()[0], b[b != 0])
 
 
@@ -133,7 +133,7 @@ def _fewest_terms(Z: Array, rank: int, k: int, q: int) -> list[Term]:
         best = min(best, _eliminate(Z), key=cost)
     if cost(best) > enough and len(Z) <= k and len(Z.T) <= q:  # elimination missed the rank
         left, values, right = np.linalg.svd(Z, full_matrices=False)
-        best = list(map(Term.of, (left * values).T[:rank], right[:rank]))
+        best = list(map(Term.of, (left * values).T[:rank], right[:rank], strict=True))
     if cost(best) > enough:
         tiles = np.pad(Z, [(0, -len(Z) % k), (0, -len(Z.T) % q)])
         tiles = tiles.reshape(-1, k, _parts(len(Z.T), q), q).swapaxes(1, 2)
@@ -186,7 +186,7 @@ def _cut(term: Term, k: int, q: int) -> Iterator[Term]:
         top, first = m - k - m % k, n - q - n % q
         left = np.repeat(THREE_LEFT, [k - m % k, m % k, m % k], axis=0)
         right = np.repeat(THREE_RIGHT, [q - n % q, n % q, n % q], axis=0)
-        for part in map(Term.of, left.T * a[top:], right.T * b[first:]):
+        for part in map(Term.of, left.T * a[top:], right.T * b[first:], strict=True):
             yield Term(rows[top + part.rows], part.a, columns[first + part.columns], part.b)
     for i in range(0, m, k):
         for j in range(0, n if i < top else first, q):

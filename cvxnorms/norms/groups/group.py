@@ -239,5 +239,5 @@ def _lengths_form(
         W, cones = selection(np.tile(owner, 2), count), Cones.linear(NONNEG, 2 * flat.size)
         return Form.of(sp.vstack([X, -X]), W, costs, cones)
     sizes, heads, tails = with_heads(owner, count)
-    X, W = selection(tails, sizes.sum()).T @ X, selection(heads, sizes.sum()).T
+    X, W = selection(tails, total := int(sizes.sum())).T @ X, selection(heads, total).T
     return Form.of(X, W, costs, Cones.of(SOC, sizes))

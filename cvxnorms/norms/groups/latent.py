@@ -93,7 +93,7 @@ class LatentGroupNorm(WeightedGroups):
         return super().traits(shape)._replace(definite=bool(self.weights.all()), fast_prox=True)
 
     @on_rows
-    def make_blocks(self, shape: Shape) -> "GroupBlocks":
+    def make_blocks(self, shape: Shape) -> GroupBlocks:
         return GroupBlocks(self.groups, self.weights, shape)
 
     @on_rows

@@ -97,7 +97,7 @@ class Arranged(Norm):
     def conic_form(self, x: cp.Expression) -> Form:
         return self.layout.form(self.norm.matrix_form(self.layout.row_shape))
 
-    def make_blocks(self, shape: Shape) -> "ArrangedBlocks | None":
+    def make_blocks(self, shape: Shape) -> ArrangedBlocks | None:
         blocks: Any = self.norm.make_blocks(self.layout.row_shape)
         if blocks is None or np.isin(self.layout.forced, blocks.groups.indices).any():
             return None
@@ -137,7 +137,7 @@ class Arranged(Norm):
 class ArrangedBlocks(ListedBlocks):
     """The blocks of an `Arranged` norm. No block holds a forced row."""
 
-    def __init__(self, blocks: "GroupBlocks", layout: Layout) -> None:
+    def __init__(self, blocks: GroupBlocks, layout: Layout) -> None:
         super().__init__(layout.shape, blocks.count)
         self.blocks, self.layout = blocks, layout
 

@@ -13,7 +13,6 @@ steps find the active groups, and steps on those alone give the last digits and 
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 import qdldl
@@ -27,7 +26,7 @@ from cvxnorms.tolerances import NOISE, ROUNDING, VALUE_TOLERANCE
 
 Vector = NDArray[np.float64]
 Indices = NDArray[np.integer]
-Matrix: TypeAlias = NDArray[np.float64] | sparse.csc_array
+type Matrix = NDArray[np.float64] | sparse.csc_array
 Trials = Iterator[tuple[Vector, float]]
 
 # A threshold beyond this, or its inverse, changes no digit, and its powers do not overflow.
@@ -119,7 +118,11 @@ def _minimise(
     mu, least = np.zeros(len(w)), np.inf
     # At the second attempt, a value gives up exact zeros sooner than accuracy.
     paths = map(
-        problem.follow_path, STEP_FRACTIONS, [tol < VALUE_TOLERANCE, offset > 0], [budget] * 2
+        problem.follow_path,
+        STEP_FRACTIONS,
+        [tol < VALUE_TOLERANCE, offset > 0],
+        [budget] * 2,
+        strict=True,
     )
     with np.errstate(all="ignore"):  # a trial may leave a feature uncovered; its error shows that
         for count, (trial, error) in enumerate(chain.from_iterable(paths)):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property, wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import cvxpy as cp
 import numpy as np
@@ -22,8 +22,6 @@ from cvxnorms.norms.equality import attributes
 from cvxnorms.norms.groups.layout import Arranged, Layout, as_rows, row_shape
 from cvxnorms.solving.names import Grouped
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 
 class Default(Enum):
     """An axis that was left out is 0, but a matrix that looks transposed is then refused."""
@@ -34,11 +32,11 @@ class Default(Enum):
 Axis = int | None | Default
 
 
-def on_rows(method: Method) -> Method:
+def on_rows[Method: Callable[..., Any]](method: Method) -> Method:
     """For a method of an array or a shape that is written for groups of rows and finite weights."""
 
     @wraps(method)
-    def reduced(self: "WeightedGroups", x: Any, *arguments: Any, **keywords: Any) -> Any:
+    def reduced(self: WeightedGroups, x: Any, *arguments: Any, **keywords: Any) -> Any:
         if arranged := self._arranged(getattr(x, "shape", x)):
             return getattr(arranged, method.__name__)(x, *arguments, **keywords)
         return method(self, x, *arguments, **keywords)

@@ -58,7 +58,7 @@ class OracleNorm(Norm):
     def traits(self, shape: Shape) -> Traits:
         return Traits(fast_prox=False)
 
-    def make_blocks(self, shape: Shape) -> "OracleBlocks":
+    def make_blocks(self, shape: Shape) -> OracleBlocks:
         return OracleBlocks(Oracle(self.oracle, shape))
 
     def compute_bounds(self, x: Array, budget: Budget, tol: float) -> Bounds:

@@ -35,7 +35,7 @@ class Paraboloid(NamedTuple):
     inward: Array
 
     @classmethod
-    def flat(cls, atom: Array) -> "Paraboloid":
+    def flat(cls, atom: Array) -> Paraboloid:
         return cls(atom, None, np.zeros((atom.size, 0)), np.zeros(atom.size))
 
     def covers(self, atom: Array) -> bool:

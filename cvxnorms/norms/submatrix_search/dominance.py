@@ -47,10 +47,10 @@ class Scaling(NamedTuple):
     cutoffs: Array
 
     @classmethod
-    def uniform(cls, size: int) -> "Scaling":
+    def uniform(cls, size: int) -> Scaling:
         return cls(np.ones(size), np.full((2, size), TINY))
 
-    def on(self, kept: NDArray[np.bool_]) -> "Scaling":
+    def on(self, kept: NDArray[np.bool_]) -> Scaling:
         return Scaling(self.weights[kept], self.cutoffs[:, kept])
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices
+from cvxnorms.arrays import Array, Indices, Mask
 from cvxnorms.budget import Budget
 from cvxnorms.norms.submatrix_search.index_sets import classes, largest, subsets
 from cvxnorms.norms.submatrix_search.leading_bounds import column_bounds, leading_bounds
@@ -147,7 +147,8 @@ def _choose_columns(space: Rectangular, sets: Indices, level: float) -> Iterator
     # their images have a spectral norm above 1. Each node takes its longest column, or not.
     q, offered = space.q, space.matrix[sets] / level
     size = _batch_size(*offered.shape[1:])
-    stack = [(sets, offered, np.zeros((len(sets), offered.shape[2]), dtype=bool))]
+    taken: Mask = np.zeros((len(sets), offered.shape[2]), dtype=bool)
+    stack = [(sets, offered, taken)]
     while stack:
         sets, offered, taken = stack.pop()
         while stack and len(sets) + len(stack[-1][0]) <= size:

@@ -38,7 +38,7 @@ def diverse(
     above = order[values[order] > level]
     if len(above) > count:
         members, violations = blocks[above] + space.offsets, values[above] - level
-        distances = np.full(len(above), members.shape[1])
+        distances = np.full(len(above), blocks.shape[1])
         for _ in range(count):
             outside = np.ones(members.max() + 1, dtype=bool)
             left = np.flatnonzero(distances)

@@ -33,7 +33,7 @@ class Node(NamedTuple):
     free: Indices
     scaling: Scaling
 
-    def on(self, kept: NDArray[np.bool_]) -> "Node":
+    def on(self, kept: NDArray[np.bool_]) -> Node:
         return Node(self.taken, self.free[kept], self.scaling.on(kept))
 
 
@@ -148,7 +148,7 @@ class Tree:
         """The parts with a quota left to fill, or none if the free indices cannot fill them."""
         middle = int(node.free.searchsorted(self.split))
         places = slice(0, middle), slice(middle, len(node.free))
-        parts = list(map(Part, range(2), places, self._missing(node.taken)))
+        parts = list(map(Part, range(2), places, self._missing(node.taken), strict=True))
         if any(where.stop - where.start < quota for _, where, quota in parts):
             return []
         return [part for part in parts if part.quota]
