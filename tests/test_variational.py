@@ -158,7 +158,7 @@ def test_many_tied_groups_sharing_a_feature():
 
 
 def test_a_prox_that_does_not_converge_is_refused(monkeypatch):
-    monkeypatch.setattr(variational, "STEP_FRACTIONS", [1e-9])
+    monkeypatch.setattr(variational, "STEP_FRACTIONS", [1e-9, 1e-9])
     a, w = np.array([0.75, 1, 0.5]), np.full(2, 0.25)
     with pytest.raises(AccuracyError, match="optimality conditions"):
         prox_multipliers(a, CHAIN, w)

@@ -55,8 +55,9 @@ def price(U: Array, threshold: float = 0.0, count: int = 1) -> Priced:
         busy = upper[rows] > np.maximum(level, lower[rows] * (1 + GAP))
         if not busy.any():
             break
-        rows, U, delta, slack, values, turned, gains = (
-            part[busy] for part in (rows, U, delta, slack, values, turned, gains)
+        rows = rows[busy]
+        U, delta, slack, values, turned, gains = (
+            part[busy] for part in (U, delta, slack, values, turned, gains)
         )
         if step < PLAIN_STEPS:
             delta = delta * gains**2 + FLOOR
