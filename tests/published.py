@@ -21,7 +21,7 @@ def read(path):
 
 def read_qp(path):
     """min ½xᵀPx + qᵀx + r with l ≤ Ax ≤ u."""
-    data = scipy.io.loadmat(path)
+    data = scipy.io.loadmat(path, spmatrix=False)
     P, A = (sp.csr_array(data[name], dtype=float) for name in "PA")
     q, r, low, high = (data[name].ravel().astype(float) for name in "qrlu")
     x = cp.Variable(q.size)

@@ -69,6 +69,10 @@ def refinements(scaled: Scaled, newton: Newton, start: Point, budget: Budget) ->
                 if damping:
                     newton.factor(start, damping, pivoted=damping < UNPIVOTED)
                 yield from _corrected(scaled, newton, start)
+                # This mends membership at some cost in complementarity, so it comes second.
+                lifted = Point(start.x, *(_lifted(newton.program.cones, v) for v in start[1:]))
+                if not all(map(np.array_equal, lifted, start, strict=True)):
+                    yield from _corrected(scaled, newton, lifted)
             if not budget.remaining:
                 break
     yield _onto_cones(scaled, scaled.leave(start)), None
@@ -77,9 +81,7 @@ def refinements(scaled: Scaled, newton: Newton, start: Point, budget: Budget) ->
 def _corrected(scaled: Scaled, newton: Newton, start: Point) -> Iterator[Refined]:
     """Steps with one matrix. They follow the tangents, which a short step leaves by its square."""
     program, balance = scaled.original, balance_of(start)
-    cones = program.cones
-    start = start._replace(s=_lifted(cones, start.s), z=_lifted(cones, start.z))
-    point = _onto_cones(scaled, scaled.leave(start))
+    cones, point = program.cones, _onto_cones(scaled, scaled.leave(start))
     low, size, last = Point(*map(np.zeros_like, point)), size_of(start), math.inf
     active = (cones.largest(np.abs(point.z)) > 0) | (cones.row_kinds == ZERO)
     for _ in range(STEPS):
