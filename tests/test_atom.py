@@ -289,3 +289,16 @@ def test_a_missing_internal_is_named():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "relies on an internal" in result.stderr
     assert "SOC_ATOMS" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("atoms", "finite"),
+    [
+        ([[1, 0, 0], [0, 2, 0], [0, 0, 3]], True),
+        ([[1, 0, 0], [1, 1, 1], [0, 1, -1]], True),
+        ([[1, 0, 0], [1, 1, 1], [0, 2, 2]], False),
+        (np.eye(400) + np.eye(400, k=1), False),  # it is finite, but that would be slow to show
+    ],
+)
+def test_a_domain_is_left_out_only_if_the_atoms_are_known_to_span(atoms, finite):
+    assert (cn.atomic_norm(cp.Variable(len(atoms)), atoms).domain == []) == finite

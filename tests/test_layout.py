@@ -1,6 +1,8 @@
 """The boundaries between the packages, read from the source."""
 
 import ast
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -75,3 +77,11 @@ def test_a_private_attribute_is_read_only_by_the_package_that_defines_it(part):
     defined |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
     defined |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     assert {node.attr for node in attributes if is_private(node.attr)} <= defined
+
+
+@pytest.mark.slow
+def test_importing_the_library_leaves_out_what_is_slow_or_optional():
+    code = "import sys, cvxpy; a = {*sys.modules}; import cvxnorms; print(*{*sys.modules} - a)"
+    added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "cvxnorms.verify" in added
+    assert not {"matplotlib", "pandas", "scipy.optimize", "scipy.stats"} & set(added)

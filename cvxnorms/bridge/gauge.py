@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     Attributes
     ----------
     finite : bool
-        Whether the norm is finite everywhere.
+        Whether the norm is known to be finite everywhere.
     definite : bool
         Whether it vanishes only at 0, so that its dual is finite.
     fast_prox : bool or None

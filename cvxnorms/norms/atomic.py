@@ -21,6 +21,9 @@ from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.blocks import Chosen, ListedBlocks
 from cvxnorms.solving.pieces import AtomPieces
 
+# The rank of N atoms on n entries takes N·n² operations. This many cost less than a small solve.
+MOST_RANK_WORK = 1e7
+
 
 def atomic_norm(x: Any, atoms: Any, symmetric: bool = True) -> cp.Expression:
     r"""The least :math:`\sum_i c_i` with :math:`x = \sum_i c_i a_i` and :math:`c \ge 0`.
@@ -96,10 +99,12 @@ class AtomicNorm(Norm):
 
     @cached_property
     def _spans(self) -> bool:
-        """Whether the atoms are symmetric and span the space."""
-        flat = self.atoms.reshape(len(self.atoms), -1)
-        enough = self.symmetric and len(flat) >= flat.shape[1]
-        return enough and bool(np.linalg.matrix_rank(flat) == flat.shape[1])
+        """Whether the atoms are symmetric and span the space, if that is quick to show."""
+        spikes = self._matrix[np.diff(self._matrix.indptr) == 1].indices
+        count, rest = len(self.atoms), np.delete(np.arange(self._matrix.shape[1]), spikes)
+        if not self.symmetric or rest.size > count or count * rest.size**2 > MOST_RANK_WORK:
+            return False
+        return bool(np.linalg.matrix_rank(self._matrix[:count, rest].toarray()) == rest.size)
 
     def make_blocks(self, shape: Shape) -> ListedAtoms:
         return ListedAtoms(shape, self._matrix, len(self.atoms))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from scipy.linalg.blas import dger
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from cvxnorms.arrays import Array
@@ -233,6 +232,8 @@ def _labels(fit: Array, intercept: bool, rng: Generator) -> tuple[Array, float, 
         if intercept:  # which matters most if the classes differ in size
             b = np.where(np.argsort(np.argsort(scores)) >= max(fit.size // 3, 1), 1.0, -1.0)
             far = length(fit) + fit.size
+            from scipy.optimize import brentq  # slow to import
+
             c = brentq(lambda c, b=b: b @ expit(-b * (fit + c)), -far, far, xtol=ROUNDING)
         if inner(r := b * expit(-b * (fit + c)), fit) > 0:
             break

@@ -11,7 +11,7 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 from cvxpy.transforms import indicator
 
-from cvxnorms.bridge.atom import atoms_in
+from cvxnorms.bridge.atom import Infinite, atoms_in
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.solving.certificate import Certificate
 from cvxnorms.solving.solve import solve
@@ -113,7 +113,8 @@ class Reference:
         if status in (cp.INFEASIBLE, cp.UNBOUNDED):
             raise ValueError(f"problem must have an optimum to compare with, but is {status}.")
         sides = [goal, *(arg for c in problem.constraints for arg in c.args)]
-        implied = [c for side in sides for c in _domain(side)]
+        # The evaluator measures the domains of the norms itself.
+        implied = [c for s in sides for c in _domain(s) if not isinstance(c.args[0], Infinite)]
         self._limits = list({c.id: c for c in [*problem.constraints, *implied]}.values())
         self._take_units(self.terms)
         if status != cp.USER_LIMIT and self.found and self.uncertainty > REFERENCE_SHARE * tol:
