@@ -23,6 +23,7 @@ def denoising(x, penalty, v=V):
 
 
 @pytest.mark.parametrize("name", CASES_AND_DUALS)
+@pytest.mark.slow
 def test_automatic_solver_with_dpp_and_copies(name):
     norm, shape, _ = CASES_AND_DUALS[name]
     rng = np.random.default_rng(0)

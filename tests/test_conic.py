@@ -218,6 +218,7 @@ def test_bounds_many_decades_apart_are_each_met_exactly():
 
 @pytest.mark.parametrize(("low", "high"), [(0, 100), (-0.01, 0.2)])
 @pytest.mark.parametrize("name", ["windows", "patches"])
+@pytest.mark.slow
 def test_overlapping_groups_in_a_box_take_one_solve(name, low, high, runs):
     members, v = overlapping(name)
     x = cp.Variable(v.size)

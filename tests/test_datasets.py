@@ -77,6 +77,7 @@ def test_micromass_is_found_in_its_archive(serve, nested, monkeypatch, capsys):
     assert datasets.fetch() == datasets.folder()  # with nothing left to download
 
 
+@pytest.mark.slow
 def test_p53_is_converted_to_what_r_exports(serve):
     original = data_file("p53/pathway.dat.RData").read_bytes()
     expected = datasets.p53()

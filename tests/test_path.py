@@ -41,7 +41,12 @@ def processes():
 
 
 @pytest.mark.parametrize(
-    "pool", [nullcontext, ThreadPoolExecutor, processes, pytest.param(dask, marks=pytest.mark.slow)]
+    "pool",
+    [
+        nullcontext,
+        ThreadPoolExecutor,
+        *(pytest.param(pool, marks=pytest.mark.slow) for pool in (processes, dask)),
+    ],
 )
 def test_path_follows_the_prox(pool):
     problem, lam, x = denoising()
@@ -80,6 +85,7 @@ def test_a_pickled_path_knows_its_variables():
         found.solutions(copy.deepcopy(x))
 
 
+@pytest.mark.slow
 def test_a_path_from_another_process_gives_no_other_variables_values():
     script = """
 import pickle, sys, cvxpy as cp, cvxnorms as cn

@@ -311,6 +311,7 @@ def test_a_single_iterate_is_visible():
     assert labelled(plot.iterates(halving(1)))["distance"].get_marker() == "."
 
 
+@pytest.mark.slow
 def test_only_plot_needs_matplotlib():
     root = Path(cn.__file__).parent
     imports = re.compile(r"^\s*(import|from) (matplotlib|mpl_toolkits)", re.MULTILINE)

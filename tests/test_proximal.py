@@ -277,6 +277,7 @@ def test_a_path_may_change_route(executor):
 
 
 @pytest.mark.parametrize("share", [1, 0.5, 0.1])
+@pytest.mark.slow
 def test_p53_logistic(share):
     X, y, pathways = p53()
     w, b, norm = cp.Variable(X.shape[1]), cp.Variable(), cn.LatentGroupNorm(pathways, "sqrt")

@@ -68,6 +68,7 @@ MODELS = {"l1_trace": l1_trace, "socp": socp, "sdp": sdp}
 
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize(("k", "q"), [(2, 2), (3, 2), (2, 3), (4, 2), (2, 5), (1, 3), (4, 5)])
+@pytest.mark.slow
 def test_value_and_atom_match_the_definition(kind, k, q):
     Z, X = random(4, 5), cp.Variable((4, 5))
     expected = least(*MODELS[kind](Z, k, q))

@@ -144,6 +144,7 @@ def test_every_law_is_shown_to_fail_and_to_hold():
     [cn.GroupNorm([[0, 1], [2]], [0, 1]), cn.AtomicNorm([[1, 0, 0], [1, 2, 0]], symmetric=False)],
     ids=repr,
 )
+@pytest.mark.slow
 def test_the_laws_hold_for_seminorms_and_one_sided_gauges(norm):
     check_norm(norm, 3).raise_if_failed()
     check_norm(norm.dual, 3).raise_if_failed()

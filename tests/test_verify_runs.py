@@ -197,6 +197,7 @@ def regimes(name, count, seeds):
 
 
 @pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.slow
 def test_a_slow_solver_is_not_called_wrong(name):
     for count in 100, 300:
         assert not {"stalled", "diverging"} & set(regimes(name, count, range(3)))
