@@ -23,6 +23,8 @@ from references import (
 
 import cvxnorms as cn
 
+pytestmark = pytest.mark.slow
+
 SERIES = np.ravel(
     [
         [99.3, 103.5, 105.9, 108.7, 108.7, 109.0, 112.3, 110.9, 109.4, 107.0],
@@ -55,7 +57,7 @@ def test_a_cubic_trend_with_a_free_intercept(l1):
 @pytest.mark.parametrize("lam", [2.0**-25, 2.0**-15, 1.0])
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("start", [100, 1990])
-@pytest.mark.parametrize("degree", [2, 3, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("degree", [2, 3, 4])
 def test_polynomial_trends(degree, start, intercept, lam):
     A = powers(start, 20, degree)[:, int(intercept) :]
     assert check(lasso(A, SERIES, lam, intercept, singletons_norm)) == cp.OPTIMAL
@@ -72,7 +74,7 @@ def test_least_squares_on_timestamps(seed, span, lam):
 
 
 @pytest.mark.parametrize("mean", [1e3, 1e5, 1e7])
-@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2))])
+@pytest.mark.parametrize("seed", range(3))
 def test_poisson_regression_with_large_counts(seed, mean):
     assert check(poisson(np.random.default_rng(seed), 40, 10, mean)) == cp.OPTIMAL
 
@@ -139,9 +141,7 @@ def test_two_euclidean_proxes_of_different_sizes(norm, variables, ratio):
     assert check(together(shrink(small, 1), shrink(large, ratio))) == cp.OPTIMAL
 
 
-@pytest.mark.parametrize(
-    "ratio", [1e6, *(pytest.param(r, marks=pytest.mark.slow) for r in (1e3, 1e8))]
-)
+@pytest.mark.parametrize("ratio", [1e3, 1e6, 1e8])
 @pytest.mark.parametrize("variables", [1, 2])
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_small_prox_beside_a_large_one(name, variables, ratio):
@@ -153,7 +153,6 @@ def test_a_small_prox_beside_a_large_one(name, variables, ratio):
 @pytest.mark.parametrize("ratio", [2.0**10, 2.0**20, 2.0**26])
 @pytest.mark.parametrize("link", ["constraint", "objective"])
 @pytest.mark.parametrize("name", ["group", "latent", "kq"])
-@pytest.mark.slow
 def test_a_small_prox_loosely_coupled_to_a_large_one(name, link, ratio):
     planted = PLANTED[name](np.random.default_rng(1))
     small, large = two_parts(planted.u.shape, 2)

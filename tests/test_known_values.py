@@ -11,6 +11,8 @@ from public_data import p53, pitprops
 
 import cvxnorms as cn
 
+pytestmark = pytest.mark.slow
+
 G2 = [[0, 1], [1, 2]]
 CYCLE = [[0, 1], [1, 2], [2, 0]]
 CHAIN = [[0, 1], [1, 2], [2, 3]]
@@ -114,7 +116,6 @@ def test_the_conic_prox_finds_faint_entries(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("ratio", [1e7, 5e7])
-@pytest.mark.slow
 def test_a_prox_that_is_a_tiny_share_of_its_input(seed, ratio):
     norm, x = cn.OrthogonalAtomicNorm(), np.random.default_rng(seed).normal(size=(3, 5))
     u = norm.subgradient(x)
@@ -180,7 +181,6 @@ def test_pitprops(k, best):
     assert [len(rows) for rows, _ in result.decomposition().supports] == [k]
 
 
-@pytest.mark.slow
 def test_p53():
     X, y, pathways = p53()
     norm, w = cn.LatentGroupNorm(pathways, "sqrt"), cp.Variable(X.shape[1])

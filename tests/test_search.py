@@ -25,6 +25,8 @@ from cvxnorms.norms.submatrix_search import (
     tree,
 )
 
+pytestmark = pytest.mark.slow
+
 KINDS = {
     "gaussian": lambda rng, m, n: rng.normal(size=(m, n)),
     "signs": lambda rng, m, n: rng.choice([-1.0, 1.0], size=(m, n)),

@@ -12,6 +12,8 @@ from sklearn.linear_model import Lasso, LogisticRegression
 import cvxnorms as cn
 from cvxnorms.verify import check_iterates, check_solution
 
+pytestmark = pytest.mark.slow
+
 X, Y = load_diabetes(return_X_y=True)
 Y, N = Y - Y.mean(), len(Y)
 GROUPS = [[0, 1], [2, 3], [4, 5, 6, 7, 8, 9]]
@@ -58,7 +60,6 @@ def regression(kind, offset=0.0, constant=0.0, scale=1.0):
         "linear program",
     ],
 )
-@pytest.mark.slow
 def test_constants_offsets_and_scales_change_no_figure(kind):
     problem, w, b = regression(kind)
     cn.solve(problem)
@@ -100,7 +101,6 @@ def test_an_offset_that_nothing_absorbs_hides_no_wrong_penalty(mean, square):
 
 
 @pytest.mark.parametrize("share", [0.5, 1 - 1e-4, 1, 2])
-@pytest.mark.slow
 def test_an_intercept_may_be_a_column_of_ones_at_any_penalty(share):
     alpha = share * np.abs(X.T @ Y).max() / N
     w, best = cp.Variable(11), np.append(lasso(Y, alpha), 2e6)
@@ -141,7 +141,6 @@ def test_a_likelihood_that_is_maximised(shift, constant):
     assert report.penalty_scale == pytest.approx(1 / 1.1, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_pathways_of_p53_with_an_offset():
     A, y, pathways = p53()
     w, b, norm = cp.Variable(A.shape[1]), cp.Variable(), cn.LatentGroupNorm(pathways, "sqrt")
