@@ -56,7 +56,7 @@ class VectorPieces(Pieces):
     def __init__(self, places: Indices, owner: Indices, weights: Array, ignored: Mask) -> None:
         super().__init__(places, owner, weights)
         if ignored.any():
-            self.steps = (Scale(1.0 - ignored), *self.steps)
+            self.steps = (Scale(np.where(ignored, 0.0, 1.0)), *self.steps)
 
     def spectrum(self, v: Array) -> Spectrum:
         lengths = np.sqrt(np.bincount(self.owner, v * v, self.weights.size))

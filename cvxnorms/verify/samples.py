@@ -109,7 +109,7 @@ def points(norm: Norm, shape: Shape, rng: Generator) -> Iterator[Array]:
     order = np.arange(math.prod(shape)).reshape(shape)
     yield np.abs(normal()) * (order < order.size / 3)
     yield normal() * (order >= 2 * order.size / 3)
-    yield rng.choice([-1.0, 1.0], shape)
+    yield rng.choice([-1.0, 1.0], shape).astype(float)
     yield rng.integers(-2, 3, shape).astype(float)
     if len(shape) == 2:
         yield np.outer(rng.standard_normal(shape[0]), rng.standard_normal(shape[1]))

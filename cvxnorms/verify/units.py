@@ -101,7 +101,7 @@ class Units:
         if not isinstance(constraint, Equality | Inequality):
             sides = constraint.args
             size = max(inf_norm(_magnitudes(side)) for side in sides)
-            typical_size = max(
+            typical_size: Any = max(
                 inf_norm(_magnitudes(side)) for _ in self._with_random_signs(True) for side in sides
             )
             return size if size > POINT_NOISE * typical_size else typical_size or 1.0

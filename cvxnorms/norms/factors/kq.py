@@ -147,5 +147,5 @@ class KQTraceNorm(FactorNorm):
             return Decomposition.of_factors(np.concatenate(weights), left, right)
         if self._is_trace_norm(x.shape):
             left, values, right = np.linalg.svd(x, full_matrices=False)
-            return Decomposition.of_factors(values, left, right.T)
+            return Decomposition.of_factors(values.astype(float), left, right.T)
         return super().compute_decomposition(x)

@@ -259,7 +259,7 @@ class _Problem:
             gap = (mu * z / unit).sum() / len(mu)
             if not needs_zeros:  # the error is half the distance between the bounds on the norm
                 shares = self.w**2 * mu
-                yield mu, (shares @ np.abs(slack) / shares.sum() - min(slack.min(), 0)) / 2
+                yield mu, float(shares @ np.abs(slack) / shares.sum() - min(slack.min(), 0)) / 2
             if gap < next_polish:
                 next_polish = max(gap / 10, ROUNDING)
                 yield from self.polish(np.where(mu > z * unit, mu, 0.0))

@@ -8,6 +8,7 @@ the sweep still ends with a proof, only of a weaker claim.
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -152,7 +153,7 @@ def _choose_columns(space: Rectangular, sets: Indices, level: float) -> Iterator
     while stack:
         sets, offered, taken = stack.pop()
         while stack and len(sets) + len(stack[-1][0]) <= size:
-            merged = zip((sets, offered, taken), stack.pop(), strict=True)
+            merged: Iterator[Any] = zip((sets, offered, taken), stack.pop(), strict=True)
             sets, offered, taken = map(np.concatenate, merged)
         energy = np.einsum("nij,nij->nj", offered, offered)
         ranked = np.sort(energy, axis=1)[:, : -q - 1 : -1]
