@@ -32,6 +32,11 @@ def inf_norm_by_label(labels: Indices, values: Array) -> Array:
     return inf_norms(labels, values, int(labels.max(initial=0)) + 1)[labels]
 
 
+def binary_scale(largest: Array | float) -> Any:
+    """A power of two that brings `largest` into [1, 2), so that dividing by it is exact."""
+    return np.ldexp(0.5, np.frexp(largest)[1])
+
+
 def entry_rows(matrix: sp.csr_array) -> Indices:
     """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import cache
 from types import SimpleNamespace
 
 import clarabel
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import scs
 from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.datasets import load_sample_image
 
 import cvxnorms as cn
 from cvxnorms.conic import backends, newton
@@ -240,3 +242,59 @@ def test_overlapping_groups_with_an_l1_norm_take_one_solve(name, runs):
     assert (result.status, len(runs)) == (cp.OPTIMAL, 1)
     # The prox of this sum is the groups' prox after a soft threshold (Yuan, Liu & Ye 2011).
     assert x.value == pytest.approx(norm.prox(v - v.clip(-0.1, 0.1), 0.4), abs=1e-10)
+
+
+@cache
+def photograph():
+    """Patches, a real image with many pixels at exactly 0, a step, and its prox at that step."""
+    image = load_sample_image("china.jpg").mean(axis=2)[150:182, 200:232] / 255
+    norm, v = cn.GroupNorm(cn.Groups.patches(image.shape, 3)), (image - np.median(image)).ravel()
+    return norm, v, 0.04, norm.prox(v, 0.04)
+
+
+def test_the_ball_and_the_square_of_overlapping_groups_take_one_solve(runs):
+    norm, v, step, prox = photograph()
+    size, before = norm.value(prox), len(runs)
+    assert norm.project(v, size) == pytest.approx(prox, abs=1e-11)
+    assert norm.prox_squared(v, step / 2 / size) == pytest.approx(prox, abs=1e-11)
+    assert len(runs) == before + 2
+
+
+# By Lagrange's conditions each of these has the minimiser of ½‖r‖² + t·f, where r = x − v. At that
+# point f is F and ‖r‖ is R.
+SAME_MINIMISER = {
+    "ball": lambda r, f, t, F, R: (cp.sum_squares(r), [f <= F]),
+    "square": lambda r, f, t, F, R: (cp.sum_squares(r) + t / F * cp.square(f), []),
+    "root loss": lambda r, f, t, F, R: (cp.norm(r) + t / R * f, []),
+    "bounded residual": lambda r, f, t, F, R: (f, [cp.norm(r) <= R]),
+    "bounded squares": lambda r, f, t, F, R: (f, [cp.sum_squares(r) <= R**2]),
+    "slack ball": lambda r, f, t, F, R: (cp.sum_squares(r) + 2 * t * f, [cp.norm(r) <= 9 * R]),
+    "slack row": lambda r, f, t, F, R: (cp.sum_squares(r), [f <= F, cp.sum(r) <= 1e4]),
+}
+
+
+@pytest.mark.parametrize("name", SAME_MINIMISER)
+def test_every_way_to_state_a_denoising_takes_one_solve(name, runs):
+    norm, v, step, prox = photograph()
+    x, sizes, before = cp.Variable(v.size), (norm.value(prox), np.linalg.norm(prox - v)), len(runs)
+    objective, constraints = SAME_MINIMISER[name](x - v, norm(x), step, *sizes)
+    result = cn.solve(cp.Problem(cp.Minimize(objective), constraints), solver="CLARABEL")
+    assert (result.status, len(runs)) == (cp.OPTIMAL, before + 1)
+    assert x.value == pytest.approx(prox, abs=1e-10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extra", ["sign", "l1"])
+def test_a_ball_with_signs_or_an_l1_norm_takes_one_solve(extra, runs):
+    norm, v, step, _ = photograph()
+    x = cp.Variable(v.size)
+    # Either one only changes the input of the groups' prox. A pixel at 0 ties with its sign.
+    if extra == "sign":
+        prox = norm.prox(v.clip(0), step)
+        constraints = [norm(x) <= norm.value(prox), x >= 0]
+    else:
+        prox = norm.prox(v - v.clip(-step, step), step)
+        constraints = [norm(x) + cp.norm1(x) <= norm.value(prox) + np.abs(prox).sum()]
+    before, problem = len(runs), cp.Problem(cp.Minimize(cp.sum_squares(x - v)), constraints)
+    assert (cn.solve(problem, solver="CLARABEL").status, len(runs)) == (cp.OPTIMAL, before + 1)
+    assert x.value == pytest.approx(prox, abs=1e-10)

@@ -11,16 +11,17 @@ from cvxnorms.program import Point, Program
 
 
 class AbsoluteValues:
-    """`program` ends with a cone for each t that is in two inequalities, and in no other row."""
+    """`program` ends with a cone for each t that two such inequalities bound from below."""
 
     def __init__(self, full: Program) -> None:
         A, cones, rows = full.A, full.cones, entry_rows(full.A)
-        paired = (np.bincount(A.indices, minlength=full.q.size) == 2) & (full.q > 0)
-        found = np.flatnonzero(paired[A.indices])
-        entries = found[np.argsort(A.indices[found], kind="stable")].reshape(-1, 2)
-        pairs, values = rows[entries], A.data[entries]
-        linear = (cones.row_kinds[pairs] == NONNEG) & (np.diff(A.indptr)[pairs] == 2) & (values > 0)
-        pairs = pairs[linear.all(axis=1) & (values[:, 0] == values[:, 1])]
+        above = (A.data > 0) & (cones.row_kinds[rows] == NONNEG)
+        paired = (np.bincount(A.indices[above], minlength=full.q.size) == 2) & (full.q >= 0)
+        paired[A.indices[cones.row_kinds[rows] != NONNEG]] = False
+        found = np.flatnonzero(above & paired[A.indices])
+        pairs = rows[found[np.argsort(A.indices[found], kind="stable")].reshape(-1, 2)]
+        # All but t must cancel in their sum.
+        pairs = pairs[np.diff((A[pairs[:, 0]] + A[pairs[:, 1]]).indptr) == 1]
         self._pairs = pairs = pairs[(np.bincount(pairs.ravel())[pairs] == 1).all(axis=1)]
 
         self._others = others = np.setdiff1d(np.arange(full.b.size), pairs)

@@ -17,13 +17,14 @@ from cvxnorms.conic.attempts import Attempt, attempts, before_smoothing
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate, estimate
 from cvxnorms.conic.feasibility import feasible_pair
+from cvxnorms.conic.lifting import overlapping_groups
 from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import UNPIVOTED_NOISE, polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
 from cvxnorms.conic.refinement import best_of, refinements
-from cvxnorms.conic.scaling import fit_to_data, fit_to_entries
-from cvxnorms.conic.smoothing import SumOfLengths
+from cvxnorms.conic.scaling import fit_to_data, fit_to_entries, in_powers_of_two
+from cvxnorms.conic.smoothing import smoothed
 from cvxnorms.conic.units import Scaled
 from cvxnorms.conic.zoom import zoom
 from cvxnorms.program import Point, Program
@@ -80,10 +81,12 @@ class Proposer:
         program, goal = self.presolved.program, self.goal
         self.fitted = fit_to_data(program)
         smoothable = goal.solver != "SCS" and goal.aim is not Aim.ESTIMATE
-        lengths = SumOfLengths.of(program) if smoothable else None
+        early = (
+            smoothable and program.cones.kinds.size >= MANY_GROUPS and self._groups >= MANY_GROUPS
+        )
         for number, attempt in enumerate(attempts(program, goal.solver)):
-            if lengths and number == (0 if lengths.costs.size >= MANY_GROUPS else 1):
-                yield from self._smoothed(lengths)
+            if smoothable and number == (0 if early else 1) and self._groups:
+                yield from self._smoothed()
             late = not self.budget.remaining and (number or self.guess)
             if late or (number > QUICK and not goal.patient):
                 break
@@ -94,6 +97,10 @@ class Proposer:
                 yield from self._phase_one() if phase_one else ()
         if goal.judged:
             yield from self._all_made_feasible(until_bounded=not goal.patient)
+
+    @cached_property
+    def _groups(self) -> int:
+        return overlapping_groups(self.fitted.program)
 
     def _all_made_feasible(self, until_bounded: bool) -> Iterator[Candidate]:
         for polished, iterate in sorted(self.best.items(), reverse=True):
@@ -129,19 +136,22 @@ class Proposer:
         self._remember(Iterate(scaled, inside, raw.estimate.error), polished=False)
         return Iterate(scaled, point, raw.estimate.error) if raw.estimate.residual <= FAR else None
 
-    def _smoothed(self, lengths: SumOfLengths) -> Iterator[Candidate]:
-        scaled = self.fitted
-        if not (raw := (yield from self._solved(before_smoothing(), scaled))):
+    def _smoothed(self) -> Iterator[Candidate]:
+        """The ends of the central path, and then the last of them refined."""
+        if not (raw := (yield from self._solved(before_smoothing(), self.fitted))):
             return
-        for point in lengths.solutions(scaled.leave(raw.point), self.budget):
-            inside = scaled.enter(point)
-            found = self._unjudged(scaled, inside, polished=True)
-            self._remember(Iterate(scaled, inside, found.estimate.error), polished=True)
+        start, end = self.fitted.leave(raw.point), None
+        scaled = in_powers_of_two(self.fitted, start)
+        for end in smoothed(scaled.program, scaled.enter(start), self.budget):
+            found = self._unjudged(scaled, end, polished=True)
+            self._remember(Iterate(scaled, end, found.estimate.error), polished=True)
             if self.goal.judged:
-                point, verdict = self._judged(point, None, has_lower=False)
+                point, verdict = self._judged(scaled.leave(end), None, has_lower=False)
                 found = found._replace(point=point, verdict=verdict)
             self.done = found.meets(self.goal)
             yield found
+        if end:
+            yield self._refined(scaled, Newton(scaled.program), end)
 
     def _try(self, attempt: Attempt, scaled: Scaled, first: bool) -> Iterator[Candidate]:
         """The solver's point, then that polished, then that mended where the judge finds fault."""

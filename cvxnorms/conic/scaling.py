@@ -15,7 +15,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
-from cvxnorms.arrays import Array, Indices, entry_rows, inf_norm, inf_norm_by_label, inf_norms
+from cvxnorms.arrays import (
+    Array,
+    Indices,
+    binary_scale,
+    entry_rows,
+    inf_norm,
+    inf_norm_by_label,
+    inf_norms,
+)
 from cvxnorms.cones import NONNEG, ROTATED
 from cvxnorms.conic.units import Scaled, admissible, in_units
 from cvxnorms.program import Point, Program
@@ -74,6 +82,19 @@ def as_given(program: Program) -> Scaled:
     rows, first = np.ones(program.b.size), program.cones.starts[program.cones.kinds == ROTATED]
     rows[first], rows[first + 1] = 0.5**0.5, 2**0.5
     return Scaled(program, rows, np.ones(program.q.size), fitted=False)
+
+
+def in_powers_of_two(last: Scaled, guess: Point) -> Scaled:
+    """The nearest units that round nothing, so that a tight bound is met exactly.
+
+    The two factors of each rotated cone become alike at the guess, or their sum would round one.
+    """
+    program, rows = last.original, binary_scale(last.rows)
+    first = program.cones.starts[program.cones.kinds == ROTATED]
+    a, b = guess.s[first], guess.s[first + 1]
+    ratios = binary_scale(np.sqrt(np.divide(b, a, out=np.ones_like(a), where=(a > 0) & (b > 0))))
+    rows[first], rows[first + 1] = rows[first + 2] * ratios, rows[first + 2] / ratios
+    return Scaled(program, rows, binary_scale(last.columns), float(binary_scale(last.weight)))
 
 
 def fit_to_entries(last: Scaled, guess: Point) -> Scaled:

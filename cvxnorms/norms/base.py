@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxnorms.arrays import Array, Shape, inf_norm
+from cvxnorms.arrays import Array, Shape, binary_scale, inf_norm
 from cvxnorms.bridge.atom import make_atom
 from cvxnorms.bridge.compiling import compile_form
 from cvxnorms.bridge.gauge import Traits
@@ -20,7 +20,6 @@ from cvxnorms.checks.duality import Penalty
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError, AccuracyWarning
 from cvxnorms.inputs import as_array, as_expression, as_nonnegative, is_single
-from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.equality import attribute_hash, attributes, same
 from cvxnorms.norms.moduli import check_monotone, take_complex
 from cvxnorms.norms.overrides import call_override, is_running

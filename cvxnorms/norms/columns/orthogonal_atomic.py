@@ -13,12 +13,12 @@ from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Penalty
 from cvxnorms.cones import NONNEG, PSD, SOC, ZERO, Cones, triangle
 from cvxnorms.conic.form import Form
-from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.norms.base import certified
 from cvxnorms.norms.columns import frames, gram_forms
 from cvxnorms.norms.columns.gram import GramNorm, triangle_of
 from cvxnorms.norms.columns.orthogonality import OrthogonalityNorm
 from cvxnorms.norms.columns.subsets import PRICE_GAP, Subsets
+from cvxnorms.norms.noise import without_noise
 from cvxnorms.norms.step_size import prox_near_threshold
 from cvxnorms.results import Bounds, Decomposition
 from cvxnorms.solving.operators import conic_bounds

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices
+from cvxnorms.arrays import Array, Indices, binary_scale
 from cvxnorms.inputs import as_array
-from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.factors.kq import KQTraceNorm
 from cvxnorms.results import Atoms, Bounds, Decomposition
 from cvxnorms.tolerances import NOISE

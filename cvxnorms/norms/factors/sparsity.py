@@ -7,8 +7,8 @@ import numpy as np
 from cvxnorms.arrays import Array, Indices, Shape, inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.inputs import as_count
-from cvxnorms.norms.arithmetic import without_noise
 from cvxnorms.norms.base import Norm
+from cvxnorms.norms.noise import without_noise
 from cvxnorms.results import Bounds
 from cvxnorms.solving.operators import EDGE, conic_bounds, nearest_in_domain
 from cvxnorms.tolerances import ESTIMATE_GAP

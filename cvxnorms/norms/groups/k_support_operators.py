@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, running_sums
+from cvxnorms.arrays import Array, binary_scale, running_sums
 from cvxnorms.errors import TooLargeError
-from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 
 # About a gigabyte of sparse atoms.

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cvxnorms.arrays import Array, Indices
+from cvxnorms.arrays import Array, Indices, binary_scale
 from cvxnorms.budget import Budget
-from cvxnorms.norms.arithmetic import binary_scale
 from cvxnorms.norms.submatrix_search.local_search import (
     LONG_WALK,
     SHORT_WALK,

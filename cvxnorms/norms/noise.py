@@ -1,6 +1,4 @@
-"""Scalings that lose nothing to rounding, and the removal of a solver's noise."""
-
-from typing import Any
+"""The removal of a solver's noise."""
 
 import numpy as np
 
@@ -8,11 +6,6 @@ from cvxnorms.arrays import Array, inf_norm
 
 # The share of its value that an estimate may leave out: see `ESTIMATE_GAP`.
 LEFT_OUT = 2e-7
-
-
-def binary_scale(largest: Array | float) -> Any:
-    """A power of two that brings `largest` into [1, 2), so that dividing by it is exact."""
-    return np.ldexp(0.5, np.frexp(largest)[1])
 
 
 def without_noise(x: Array) -> Array:
