@@ -24,7 +24,6 @@ from cvxnorms.tolerances import ROUNDING, SUM_ROUNDING
 TINY = ROUNDING**2  # keeps a divisor positive, in a matrix scaled to entries of about 1
 CACHED = 32_000  # numbers in a working array that stays in the processor's cache
 TUNING_STEPS, SCREENING_STEPS = 6, 3  # the most updates of the weights
-PATIENCE = 4  # tuning stops when so many steps like the last would not bring the worst ratio to 1
 # No weight falls below this share of the last one within its quota. So low a weight is in few
 # sums, and raising it gives its own row a margin.
 LEAST_WEIGHT = 0.6
@@ -56,17 +55,15 @@ class Scaling(NamedTuple):
 
 def dominant(A: Array, slack: Array, parts: list[Part], scaling: Scaling) -> tuple[bool, Scaling]:
     """Whether every block is shown to be dominant, and the scaling that was reached."""
-    previous = math.inf
     for _ in range(TUNING_STEPS):
         d = scaling.weights
         sums, least = _largest_terms(A, parts, d, scaling.cutoffs)
         ratios = sums / (slack * d)
-        if (worst := float(ratios.max())) < 1:
+        if ratios.max() < 1:
             return True, scaling
         scaling = _updated(parts, d, ratios, least)
-        if PATIENCE * abs(previous - worst) < worst - 1:
+        if _rayleigh_quotient(parts, slack * d * d, ratios) > 1:  # no scaling is likely to help
             break
-        previous = worst
     return False, scaling
 
 
@@ -123,6 +120,15 @@ def _largest_terms(
                 least[other.label, rows] = terms[:, -count]
                 sums[rows] += np.maximum(terms[:, -count:], lowest[:, None]).sum(axis=1)
     return sums, least
+
+
+def _rayleigh_quotient(parts: list[Part], masses: Array, ratios: Array) -> float:
+    """The mean ratio on the heaviest block, which the power method leads the worst ratio to."""
+    total = mass = 0.0
+    for _, where, quota in parts:
+        top = masses[where].argpartition(-quota)[-quota:] + where.start
+        total, mass = total + ratios[top] @ masses[top], mass + masses[top].sum()
+    return total / mass
 
 
 def _updated(parts: list[Part], d: Array, ratios: Array, least: Array) -> Scaling:

@@ -57,24 +57,31 @@ def walk(
     steps without a record of its own.
     """
     blocks, records = ranked(space, blocks)
-    visited = {block.tobytes() for block in blocks}
-    met, met_values, places = list(blocks), list(records), blocks.copy()
+    known = dict(zip(_keys(blocks), records.tolist(), strict=True))
+    visited, met, places = set(known), list(blocks), blocks.copy()
     walkers, idle = np.arange(len(blocks)), np.zeros(len(blocks), dtype=int)
     while len(walkers):
         around = space.neighbours(places[walkers])
-        heights = space.values(around.reshape(-1, around.shape[2])).reshape(around.shape[:2])
+        options, swaps = around.reshape(-1, around.shape[2]), around.shape[1]
+        keys = _keys(options)
+        # Walkers stay near each other and near their own past, so many neighbours are known.
+        if new := {key: place for place, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, space.values(options[[*new.values()]]).tolist(), strict=True))
         idle += 1
-        for walker, options, values in zip(walkers, around, heights, strict=True):
-            for best in np.argsort(-values):
-                if (key := options[best].tobytes()) not in visited:
-                    visited.add(key)
-                    places[walker] = options[best]
-                    met.append(options[best])
-                    met_values.append(values[best])
-                    if values[best] > records[walker] + NOISE * abs(records[walker]):
-                        records[walker], idle[walker] = values[best], 0
-                    break
+        for first, walker in zip(range(0, len(keys), swaps), walkers, strict=True):
+            if unvisited := [i for i in range(first, first + swaps) if keys[i] not in visited]:
+                best = max(unvisited, key=lambda i: known[keys[i]])
+                visited.add(keys[best])
+                met.append(options[best])
+                places[walker], value = options[best], known[keys[best]]
+                if value > records[walker] + NOISE * abs(records[walker]):
+                    records[walker], idle[walker] = value, 0
         walkers = np.flatnonzero(idle < patience)
         if budget.exhausted() and not budget.remaining:  # only the user's limit stops a walk
             break
-    return diverse(space, np.array(met), np.array(met_values), level, count)
+    values = np.array([known[block.tobytes()] for block in met])
+    return diverse(space, np.array(met), values, level, count)
+
+
+def _keys(blocks: Indices) -> list[bytes]:
+    return [block.tobytes() for block in blocks]

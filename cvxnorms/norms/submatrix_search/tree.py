@@ -131,7 +131,10 @@ class Tree:
         complement += factor.T @ factor
         if len(slack) <= FEW_SPARE * missing and _is_below(complement, level):
             return []
-        closed, scaling = dominant(_couplings(complement), slack, parts, node.scaling)
+        A = _couplings(complement)
+        if missing == 2 and _pairs_are_definite(A, slack, parts):
+            return []
+        closed, scaling = dominant(A, slack, parts, node.scaling)
         if closed:
             return []
         best = int(np.argmax(scaling.weights * np.sqrt(slack)))
@@ -184,6 +187,12 @@ def _couplings(matrix: Array) -> Array:
     """The magnitudes off the diagonal, in place."""
     np.fill_diagonal(matrix, 0)
     return np.abs(matrix, out=matrix)
+
+
+def _pairs_are_definite(A: Array, slack: Array, parts: list[Part]) -> bool:
+    """The exact test, when two indices are missing: one of each part, or two of the only one."""
+    rows, columns = parts[0].where, parts[-1].where
+    return bool(np.all(A[rows, columns] ** 2 < slack[rows, None] * slack[columns]))
 
 
 def _is_below(matrix: Array, level: float) -> bool:
