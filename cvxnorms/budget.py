@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
+from cvxnorms.errors import AccuracyError
 from cvxnorms.inputs import as_nonnegative
 
 # With its grace period, a search that cannot finish then ends within a minute.
@@ -60,6 +61,11 @@ class Budget:
     def grace_period(self) -> Budget:
         """The time for bounds, once the limit has passed."""
         return Budget(GRACE * self._search_limit, self._heartbeat)
+
+    def check(self) -> None:
+        """Stop an operator, which has no use for an unfinished result, once its time is up."""
+        if not self.remaining:
+            raise AccuracyError("This operator ran out of time. Raise time_limit.")
 
     def exhausted(self) -> bool:
         """Whether open-ended work must stop. Asking also keeps the progress line moving."""

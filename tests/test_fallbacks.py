@@ -80,7 +80,8 @@ ITERATIVE = [
     (cn.KQTraceNorm(2, 2), X, ["value", "prox", "prox_squared", "project"]),
     (cn.AtomicNorm.from_oracle(np.sign), V, ["value", "prox", "prox_squared", "project"]),
     (cn.GroupNorm([[0, 1], [1, 2, 3]]), V, ["prox", "prox_squared", "project"]),
-    (cn.OrthogonalityNorm(K), X, ["prox", "project"]),
+    (cn.OrthogonalityNorm(K), X, ["prox", "prox_squared", "project"]),
+    (cn.DisjointNorm([[3, 1, 0], [1, 3, 2], [0, 2, 3]]), np.ones((2, 3)), ["prox_squared"]),
     (cn.KSupportNorm(2), V, ["project"]),
 ]
 

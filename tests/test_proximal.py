@@ -265,6 +265,26 @@ def test_a_time_limit_leaves_a_point_and_true_bounds(name, norm, time_limit, mon
     assert optimum.lower - error <= problem.objective.value <= result.upper + error < math.inf
 
 
+def test_a_time_limit_stops_the_loop_after_one_slow_prox(monkeypatch):
+    seconds = [0]
+
+    class Slow(Ridge):
+        def prox(self, v, t=1.0):
+            seconds[0] += 1
+            return super().prox(v, t)
+
+    def proxes_within(time_limit):
+        w, seconds[0] = cp.Variable(P), 0
+        problem = ROLES["penalty"](cp.sum_squares(X @ w - Y), Slow(1)(w))
+        with pytest.warns(cn.AccuracyWarning):
+            assert cn.solve(problem, time_limit=time_limit, progress=False).route == "proximal"
+        return seconds[0]
+
+    monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
+    # Each call also makes the proxes that judge its last point.
+    assert proxes_within(3) < proxes_within(6) < proxes_within(9)
+
+
 @pytest.mark.parametrize("executor", [None, ThreadPoolExecutor])
 def test_a_path_may_change_route(executor):
     w, b, lam = cp.Variable(P), cp.Variable(), cp.Parameter(nonneg=True)

@@ -10,7 +10,6 @@ import numpy as np
 from cvxnorms.arrays import Array
 from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Penalty
-from cvxnorms.errors import AccuracyError
 from cvxnorms.results import Bounds
 from cvxnorms.solving.shrinkage import step_line
 from cvxnorms.tolerances import NOISE, ROUNDING, SUM_ROUNDING
@@ -50,8 +49,7 @@ def first_root(
 
     @cache
     def timed(point: float) -> float:
-        if not budget.remaining:
-            raise AccuracyError("The search for this operator ran out of time. Raise time_limit.")
+        budget.check()
         return function(point)
 
     for near, far in pairwise(trials):

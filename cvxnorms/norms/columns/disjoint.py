@@ -11,6 +11,7 @@ from cvxnorms.arrays import Array, Shape, inf_norm, selection
 from cvxnorms.bridge.atom import SquaredNormAtom
 from cvxnorms.bridge.gauge import Traits
 from cvxnorms.bridge.models import Model
+from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, SOC, Cones
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError
@@ -109,16 +110,16 @@ class DisjointNorm(WeightedColumns):
         return np.abs(y) @ self._unit * np.sign(y)
 
     def _dual_pair(self, H: Array, B: Array) -> tuple[Array, Array]:
-        W = self._minimiser(H, B, np.zeros_like(B))
+        W = self._minimiser(H, B, np.zeros_like(B), Budget())
         # The dual norm is monotone too, so the subgradient may be cut down to B.
         subgradient = np.abs(W) @ self._unit
         return W, np.clip(B, -subgradient, subgradient)
 
-    def _minimiser(self, H: Array, B: Array, start: Array) -> Array:
-        return np.sign(B) * nonnegative_minimisers(H, np.abs(B), np.abs(start))
+    def _minimiser(self, H: Array, B: Array, start: Array, budget: Budget) -> Array:
+        return np.sign(B) * nonnegative_minimisers(H, np.abs(B), np.abs(start), budget)
 
 
-def nonnegative_minimisers(H: Array, targets: Array, start: Array) -> Array:
+def nonnegative_minimisers(H: Array, targets: Array, start: Array, budget: Budget) -> Array:
     """For each row b of `targets`, the w ≥ 0 that minimises ½wᵀHw − bᵀw, from a guess `start` ≥ 0.
 
     H is positive definite and, like b, non-negative. The optimality conditions hold to rounding.
@@ -133,7 +134,7 @@ def nonnegative_minimisers(H: Array, targets: Array, start: Array) -> Array:
     unit, b, w = H / np.outer(roots, roots), targets / roots, start * roots
     height = max(BATCH_ENTRIES // max(H.size, 1), 1)
     for first in range(0, len(b), height):
-        _descend(unit, b[first : first + height], w[first : first + height])
+        _descend(unit, b[first : first + height], w[first : first + height], budget)
     return w / roots
 
 
@@ -148,11 +149,12 @@ def _by_sorting(own: Array, coupling: float, b: Array) -> Array:
     return np.where(b - level > TIE * b, b - level, 0) / own
 
 
-def _descend(H: Array, b: Array, w: Array) -> None:
+def _descend(H: Array, b: Array, w: Array, budget: Budget) -> None:
     """Lawson and Hanson's active sets, on all rows at once and in place."""
     rows, face, identity = np.arange(len(b)), w > 0, np.eye(len(H))
     usual_steps = 4 * len(H) + 4
     for count in range(5 * usual_steps):
+        budget.check()
         on, target, now = face[rows], b[rows], w[rows]
         matrices = np.where(on[:, :, None] & on[:, None, :], H, identity)
         best = np.linalg.solve(matrices, (target * on)[..., None])[..., 0]

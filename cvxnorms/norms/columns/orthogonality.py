@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from cvxnorms.arrays import Array, Indices, Shape, selection
 from cvxnorms.bridge.gauge import Traits
+from cvxnorms.budget import Budget
 from cvxnorms.cones import NONNEG, PSD, SOC, triangle
 from cvxnorms.conic.form import Form
 from cvxnorms.errors import AccuracyError
@@ -131,11 +132,11 @@ class OrthogonalityNorm(GramNorm, WeightedColumns):
         np.fill_diagonal(active, 1)
         return y @ active
 
-    def _minimiser(self, H: Array, B: Array, start: Array) -> Array:
-        return balanced_minimiser(H, B)[0]
+    def _minimiser(self, H: Array, B: Array, start: Array, budget: Budget) -> Array:
+        return balanced_minimiser(H, B, budget)[0]
 
     def _dual_pair(self, H: Array, B: Array) -> tuple[Array, Array]:
-        W, M = balanced_minimiser(H, B)
+        W, M = balanced_minimiser(H, B, Budget())
         np.fill_diagonal(M, 1)
         return W, W @ M
 
@@ -145,7 +146,7 @@ def _gram_is_cheaper(n: int, p: int, pairs: int) -> bool:
     return n * p >= 200 and 3 * n >= 2 * p and pairs >= max(36, p * p / 3)
 
 
-def balanced_minimiser(H: Array, B: Array) -> tuple[Array, Array]:
+def balanced_minimiser(H: Array, B: Array, budget: Budget) -> tuple[Array, Array]:
     """The W that minimises Ω_H(W)/2 − ⟨B, W⟩, where H̄ is positive definite, and its M.
 
     W = B·M⁻¹ for the M that minimises tr(B·M⁻¹·Bᵀ), found by Newton steps along the central path.
@@ -162,6 +163,7 @@ def balanced_minimiser(H: Array, B: Array) -> tuple[Array, Array]:
     duals, barrier = slack / i.size, 0.1 / i.size
     least, best = np.inf, (B, M)
     for _ in range(MOST_STEPS):
+        budget.check()
         M[i, j] = M[j, i] = limits * (slack[0] - slack[1]) / slack.sum(axis=0)
         solved = np.linalg.solve(M, np.hstack([B.T, np.eye(len(M))]))
         W, S = solved[:, : len(B)].T, solved[:, len(B) :]

@@ -47,7 +47,7 @@ class WeightedColumns(ColumnNorm, ABC):
         """A subgradient of half the penalty, in units."""
 
     @abstractmethod
-    def _minimiser(self, H: Array, B: Array, start: Array) -> Array:
+    def _minimiser(self, H: Array, B: Array, start: Array, budget: Budget) -> Array:
         """The W that minimises half the penalty with weights H, less ⟨B, W⟩. `start` is a guess."""
 
     @abstractmethod
@@ -107,19 +107,19 @@ class WeightedColumns(ColumnNorm, ABC):
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:
         if not self._is_direct():
             return super().compute_prox(v, t, budget)
-        return _Shrinkage(self, v).where(lambda mu, length: t / length, budget)
+        return _Shrinkage(self, v, budget).where(lambda mu, length: t / length)
 
     def compute_composed_prox(self, v: Array, penalty: Penalty, budget: Budget) -> Array:
         if not self._is_direct():
             return super().compute_composed_prox(v, penalty, budget)
-        family, radius = _Shrinkage(self, v), penalty.radius
+        family, radius = _Shrinkage(self, v, budget), penalty.radius
         if penalty.quadratic:
             return family.point(0.5 / penalty.quadratic)
         if self.compute_bounds(v, budget, 0.0).upper <= radius:
             return v.copy()
         if not radius:
             return family.point(0)
-        return family.where(lambda mu, length: mu * length / radius, budget)
+        return family.where(lambda mu, length: mu * length / radius)
 
     def _length(self, y: Array) -> float:
         """f(y), in units, for a y that is not zero."""
@@ -142,8 +142,8 @@ class _Shrinkage:
     As μ grows from 0, f(w) falls from the dual norm of v to 0, and f(x) rises from 0 to f(v).
     """
 
-    def __init__(self, norm: WeightedColumns, v: Array) -> None:
-        self.norm, self.v = norm, v
+    def __init__(self, norm: WeightedColumns, v: Array, budget: Budget) -> None:
+        self.norm, self.v, self.budget = norm, v, budget
         self.target = v[:, norm._live] / norm._roots
         self.last = np.zeros_like(self.target)
         self.least = LOST * norm._roots.min(initial=math.inf) ** 2
@@ -152,7 +152,7 @@ class _Shrinkage:
     def solve(self, mu: float) -> Array:
         """w, in units."""
         H = self.norm._definite + np.diag(mu / self.norm._roots**2)
-        self.last = self.norm._minimiser(H, self.target, self.last)
+        self.last = self.norm._minimiser(H, self.target, self.last, self.budget)
         return self.last
 
     def point(self, mu: float) -> Array:
@@ -162,7 +162,7 @@ class _Shrinkage:
             x[:, self.norm._live] = self.solve(mu) * (mu / self.norm._roots) + 0.0 if mu else 0
         return x
 
-    def where(self, ratio: Callable[[float, float], float], budget: Budget) -> Array:
+    def where(self, ratio: Callable[[float, float], float]) -> Array:
         """The point at which ratio(μ, f(w)), which rises with μ, is 1."""
         if not self.target.any():
             return self.v.copy()
@@ -180,7 +180,7 @@ class _Shrinkage:
         end = math.log((self.least if above else self.most) / unit)
         doublings = takewhile(lambda power: power < abs(end), (2.0**i for i in count(1)))
         trials = [0.0, *(math.copysign(power, end) for power in doublings), end]
-        root = first_root(at, trials, budget, xtol=NOISE)
+        root = first_root(at, trials, self.budget, xtol=NOISE)
         if root is None:
             return self.point(0.0 if above else math.inf)
         return self.point(unit * math.exp(root))

@@ -36,14 +36,14 @@ class Descent:
         record, when, products = math.inf, self.products, 0
         count = STEPS_BEFORE_NEWTON if newton else STEPS_BETWEEN_CHECKS
         while True:
-            self._gradient_steps(count, tol)
+            self._gradient_steps(count, tol, budget)
             if self.error <= tol:
                 return True
             if self.error < record / 2:
                 record, when = self.error, self.products
             elif products:
                 # Newton's step was of little use, so as much work goes to gradient steps.
-                self._gradient_steps(products, tol)
+                self._gradient_steps(products, tol, budget)
             patience = max(PATIENCE, when) if record > 10 * NOISE else PATIENCE_AT_NOISE
             crawls = self.products > min(when + patience, most_products)
             if crawls or math.isnan(self.error) or budget.is_late():
@@ -60,7 +60,7 @@ class Descent:
         self.w, self.eta = w, self.smooth.apply(w) + self.smooth.offset
         self._ahead, self._eta_ahead, self._momentum = w, self.eta, 1.0
 
-    def _gradient_steps(self, count: int, tol: float) -> None:
+    def _gradient_steps(self, count: int, tol: float, budget: Budget) -> None:
         smooth, size = self.smooth, self.smooth.size
         for number in range(count):
             theta = smooth.loss.gradient(self._eta_ahead)
@@ -89,7 +89,7 @@ class Descent:
                     return
             self.error = inf_norm(move) / self.step / (max(largest, least) or 1)
             self._extrapolate(w, eta, restart=float(move @ (w - self.w)) < 0)
-            if self.error <= tol:
+            if self.error <= tol or budget.overtime:
                 return
             self.step *= GROWTH if self.step * bend < CAUTION * square else 1
 

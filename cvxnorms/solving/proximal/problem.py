@@ -86,7 +86,7 @@ class ProximalProblem:
         self.usable = self.basis.usable and self.penalised.size > 0
 
     def solve(self, budget: Budget, goal: Goal) -> Iterator[Candidate]:
-        descent = self._descent(budget)
+        descent = self._descent()
         entries = descent.smooth.size * self.basis.metric.size
         most = min(LEAST_PRODUCTS + int(PRODUCTS_PER_ENTRY * entries), MOST_PRODUCTS)
         growing = not all(working_set.complete for working_set in self.working_sets)
@@ -118,7 +118,7 @@ class ProximalProblem:
     def relaxed_bound(self, outcome: Outcome, budget: Budget, goal: Goal) -> float:
         return -math.inf
 
-    def _descent(self, budget: Budget) -> Descent:
+    def _descent(self) -> Descent:
         """On the present working set, from the last point."""
         problem, start = self.problem, self.start
         regulariser: Regulariser
@@ -133,7 +133,7 @@ class ProximalProblem:
             self._owner = np.zeros_like(self.penalised)
             smooth = Smooth(problem, self.basis, self.penalised, (), self._owner)
             regulariser = OnNorm(
-                self.norm, self.shape, self.penalised, smooth.units[0], problem.penalty, budget
+                self.norm, self.shape, self.penalised, smooth.units[0], problem.penalty
             )
             if problem.penalty.linear == ENDLESS_STEP:
                 regulariser = AtZero()

@@ -7,7 +7,6 @@ import numpy as np
 
 from cvxnorms.arrays import Array, Indices, Shape
 from cvxnorms.bridge.gauge import Gauge
-from cvxnorms.budget import Budget
 from cvxnorms.checks.duality import Penalty
 from cvxnorms.solving.pieces import Pieces
 from cvxnorms.solving.shrinkage import shrinkage_step
@@ -61,16 +60,10 @@ class OnNorm:
     """Through the norm's own operators, with x = unit·v at the `penalised` flat indices."""
 
     def __init__(
-        self,
-        norm: Gauge,
-        shape: Shape,
-        penalised: Indices,
-        unit: float,
-        penalty: Penalty,
-        budget: Budget,
+        self, norm: Gauge, shape: Shape, penalised: Indices, unit: float, penalty: Penalty
     ) -> None:
         self._norm, self._shape, self._penalised = norm, shape, penalised
-        self._unit, self._penalty, self._budget = unit, penalty, budget
+        self._unit, self._penalty = unit, penalty
 
     def prox(self, v: Array, step: float) -> Array:
         x, (linear, quadratic, radius) = self._array(v), self._penalty
