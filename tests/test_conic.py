@@ -257,6 +257,7 @@ def test_the_ball_and_the_square_of_overlapping_groups_take_one_solve(runs):
     size, before = norm.value(prox), len(runs)
     assert norm.project(v, size) == pytest.approx(prox, abs=1e-11)
     assert norm.prox_squared(v, step / 2 / size) == pytest.approx(prox, abs=1e-11)
+    assert np.array_equal(norm.project(prox, 2 * size), prox)  # which needs none
     assert len(runs) == before + 2
 
 

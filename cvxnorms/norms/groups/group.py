@@ -181,6 +181,8 @@ class GroupNorm(WeightedGroups):
             live = weights > 0
             step = shrinkage_step(group_lengths(v, self.groups, 2)[live], weights[live], penalty)
             return self.compute_prox(v, step, budget) if step else v.copy()
+        if not penalty.quadratic and self._value(v, budget) <= penalty.radius:
+            return v.copy()
         # Only the prox can cap the weights, which a wide spread of them calls for.
         if self._levels is not None or inf_norm(weights) > WIDE_SPREAD * weights.min():
             return self.search_prox(v, penalty, budget)
