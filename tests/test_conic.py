@@ -299,3 +299,22 @@ def test_a_ball_with_signs_or_an_l1_norm_takes_one_solve(extra, runs):
     before, problem = len(runs), cp.Problem(cp.Minimize(cp.sum_squares(x - v)), constraints)
     assert (cn.solve(problem, solver="CLARABEL").status, len(runs)) == (cp.OPTIMAL, before + 1)
     assert x.value == pytest.approx(prox, abs=1e-10)
+
+
+# Each loss, and its gradient.
+CURVED_LOSSES = {
+    "logistic": (cp.logistic, lambda x: 1 / (1 + np.exp(-x))),
+    "poisson": (cp.exp, np.exp),
+    "power": (lambda x: cp.power(x + 2, 1.5, approx=False), lambda x: 1.5 * np.sqrt(x + 2)),
+}
+
+
+@pytest.mark.parametrize("name", CURVED_LOSSES)
+def test_a_curved_loss_with_overlapping_groups_takes_two_solves_at_most(name, runs):
+    norm, v, step, prox = photograph()
+    x, (loss, gradient), before = cp.Variable(v.size), CURVED_LOSSES[name], len(runs)
+    # The tilt gives the loss the gradient that ½‖x − v‖² has at the prox.
+    objective = cp.sum(loss(x)) - (gradient(prox) + v - prox) @ x + step * norm(x)
+    assert cn.solve(cp.Problem(cp.Minimize(objective)), solver="CLARABEL").status == cp.OPTIMAL
+    assert len(runs) <= before + 2
+    assert x.value == pytest.approx(prox, abs=1e-10)

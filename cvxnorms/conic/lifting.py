@@ -1,4 +1,4 @@
-"""Give a second-order cone program the form that smoothing needs, by new variables.
+"""Give a cone program the form that smoothing needs, by new variables.
 
 In that form each row of a cone or an inequality holds one variable. The head t_g of a cone
 ‖s_g‖ ≤ t_g is a variable that is otherwise only in the costs and the equations, and each entry of
@@ -11,13 +11,14 @@ import scipy.sparse as sp
 from cvxnorms.arrays import Array, Indices, Mask, entry_rows, selection
 from cvxnorms.cones import NONNEG, SOC, ZERO, Cones
 from cvxnorms.conic.absolute import AbsoluteValues
+from cvxnorms.conic.quadratic_model import CURVED
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
 
 def overlapping_groups(program: Program) -> int:
     """The number of cones that have that form already, with an ℓ1 norm's; 0 if none overlap."""
-    if program.cones.present - {ZERO, NONNEG} != {SOC}:
+    if program.cones.present - {ZERO, NONNEG, *CURVED} != {SOC}:
         return 0
     program = AbsoluteValues(program).program
     cones = program.cones

@@ -22,6 +22,7 @@ from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import UNPIVOTED_NOISE, polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
+from cvxnorms.conic.quadratic_model import CURVED
 from cvxnorms.conic.refinement import best_of, refinements
 from cvxnorms.conic.scaling import fit_to_data, fit_to_entries, in_powers_of_two
 from cvxnorms.conic.smoothing import smoothed
@@ -81,11 +82,10 @@ class Proposer:
         program, goal = self.presolved.program, self.goal
         self.fitted = fit_to_data(program)
         smoothable = goal.solver != "SCS" and goal.aim is not Aim.ESTIMATE
-        early = (
-            smoothable and program.cones.kinds.size >= MANY_GROUPS and self._groups >= MANY_GROUPS
-        )
+        early = smoothable and self._smoothing_comes_first()
         for number, attempt in enumerate(attempts(program, goal.solver)):
-            if smoothable and number == (0 if early else 1) and self._groups:
+            due = number == 0 if early else number == 1 and self.budget.remaining
+            if smoothable and due and self._groups:
                 yield from self._smoothed()
             late = not self.budget.remaining and (number or self.guess)
             if late or (number > QUICK and not goal.patient):
@@ -97,6 +97,12 @@ class Proposer:
                 yield from self._phase_one() if phase_one else ()
         if goal.judged:
             yield from self._all_made_feasible(until_bounded=not goal.patient)
+
+    def _smoothing_comes_first(self) -> bool:
+        """With exponential or power cones it takes several runs, so the polish is tried before."""
+        cones = self.presolved.program.cones
+        quadratic = cones.present.isdisjoint(CURVED)
+        return quadratic and cones.kinds.size >= MANY_GROUPS and self._groups >= MANY_GROUPS
 
     @cached_property
     def _groups(self) -> int:
@@ -142,7 +148,8 @@ class Proposer:
             return
         start, end = self.fitted.leave(raw.point), None
         scaled = in_powers_of_two(self.fitted, start)
-        for end in smoothed(scaled.program, scaled.enter(start), self.budget):
+        near = self.guess.scaled.leave(self.guess.point) if self.guess else start
+        for end in smoothed(scaled.program, scaled.enter(start), scaled.enter(near), self.budget):
             found = self._unjudged(scaled, end, polished=True)
             self._remember(Iterate(scaled, end, found.estimate.error), polished=True)
             if self.goal.judged:

@@ -1,4 +1,4 @@
-"""Finish a quadratic program that pays for, or limits, the lengths ‖s_g‖ of overlapping groups.
+"""Finish a program that pays for, or limits, the lengths ‖s_g‖ of overlapping groups.
 
 Its solution has groups of every size, down to 1e-50 on an image, and the polish cannot tell those
 from zeros. With a dual y_g, a length ω_g and a slack w_g for each group, the central path is
@@ -24,6 +24,7 @@ from cvxnorms.cones import NONNEG, SOC, ZERO
 from cvxnorms.conic.absolute import AbsoluteValues
 from cvxnorms.conic.lifting import Lifted, only_entries
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite
+from cvxnorms.conic.quadratic_model import CURVED, QuadraticModel
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
 
@@ -43,6 +44,8 @@ SHORT_STEP = 1e-9
 TIED = 0.5
 # A cone is slack if its cost ends below this share of the solver's, and so fell with μ.
 SLACK = 1e-6
+# Each quadratic model doubles the digits, so this many lead from one digit to rounding.
+MOST_MODELS = 5
 
 
 class _Iterate(NamedTuple):
@@ -61,8 +64,26 @@ class _Iterate(NamedTuple):
     clipped: float = 0.0  # the most that a dual of a bound was raised by, after the step
 
 
-def smoothed(program: Program, start: Point, budget: Budget) -> Iterator[Point]:
-    """From an interior point: one whose groups below rounding are 0, then one with them all."""
+def smoothed(program: Program, start: Point, near: Point, budget: Budget) -> Iterator[Point]:
+    """A point whose groups below rounding are 0, and then one with them all.
+
+    `start` is an interior point. Exponential and power cones are first modelled at `near`.
+    """
+    if program.cones.present.isdisjoint(CURVED):
+        yield from _ends(program, start, budget)
+        return
+    for _ in range(MOST_MODELS):
+        model = QuadraticModel(program, near)
+        if not (ends := [*map(model.leave, _ends(model.program, model.enter(start), budget))]):
+            return
+        moved = inf_norm((ends[-1].s - ends[-1].z - near.s + near.z)[model.rows])
+        near = ends[-1]
+        if moved <= SHORT_STEP:
+            yield from ends
+            return
+
+
+def _ends(program: Program, start: Point, budget: Budget) -> Iterator[Point]:
     absolute = AbsoluteValues(program)
     lifted = Lifted(absolute.program)
     for end in _CentralPath(lifted.program, lifted.enter(absolute.enter(start))).ends(budget):
