@@ -22,9 +22,9 @@ def overlapping_groups(program: Program) -> int:
         return 0
     program = AbsoluteValues(program).program
     cones = program.cones
-    in_groups = (cones.row_kinds == SOC) & ~cones.largest(_rows_to_lift(program))
-    shared = np.bincount(only_entries(program, np.flatnonzero(in_groups))[0]) > 1
-    return int(np.count_nonzero(in_groups[cones.starts])) if shared.any() else 0
+    groups = (cones.kinds == SOC) & ~np.logical_or.reduceat(_rows_to_lift(program), cones.starts)
+    shared = np.bincount(only_entries(program, np.flatnonzero(groups[cones.owner]))[0]) > 1
+    return int(np.count_nonzero(groups)) if shared.any() else 0
 
 
 class Lifted:
