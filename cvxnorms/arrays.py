@@ -42,6 +42,12 @@ def entry_rows(matrix: sp.csr_array) -> Indices:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def only_entries(matrix: sp.csr_array, rows: Indices) -> tuple[Indices, Array]:
+    """The column and the value in each of these rows, which hold one entry."""
+    places = matrix.indptr[rows]
+    return matrix.indices[places], matrix.data[places]
+
+
 def with_data(matrix: sp.csr_array, data: Array) -> sp.csr_array:
     """The same pattern with other entries. SciPy may sort indices in place, so none are shared."""
     return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)

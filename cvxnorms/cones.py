@@ -17,6 +17,7 @@ from cvxnorms.arrays import Array, Indices
 
 # A rotated second-order cone holds (a, b, y) with ‖y‖² ≤ 2ab and a, b ≥ 0.
 ZERO, NONNEG, SOC, PSD, EXP, POWER, ROTATED = range(7)
+CURVED = EXP, POWER
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, entry_rows, inf_norm, inf_norms, selection, with_data
+from cvxnorms.arrays import (
+    Array,
+    Indices,
+    entry_rows,
+    inf_norm,
+    inf_norms,
+    only_entries,
+    selection,
+    with_data,
+)
 from cvxnorms.cones import NONNEG, ZERO, Cones, triangle
 
 # Solvers mend an imbalance of this factor themselves, so units are powers of it.
@@ -61,8 +70,8 @@ class Form:
         G.eliminate_zeros()
         # Of the rows with one entry, each column takes its largest.
         lone = np.flatnonzero(np.diff(G.indptr) == 1)
-        lone = lone[np.argsort(-np.abs(G.data[G.indptr[lone]]), kind="stable")]
-        solved, first = np.unique(G.indices[G.indptr[lone]], return_index=True)
+        lone = lone[np.argsort(-np.abs(only_entries(G, lone)[1]), kind="stable")]
+        solved, first = np.unique(only_entries(G, lone)[0], return_index=True)
         pivots = np.full(G.shape[0], -1)
         pivots[lone[first]] = solved
         kept = np.flatnonzero(pivots < 0)
@@ -73,7 +82,7 @@ class Form:
         place = np.full(G.shape[0], -1)
         place[kept] = n + 1 + np.arange(kept.size)
         inverse = np.zeros(G.shape[0])
-        inverse[lone[first]] = 1 / G.data[G.indptr[lone[first]]]
+        inverse[lone[first]] = 1 / only_entries(G, lone[first])[1]
         z = selection(pivots, G.shape[1], inverse) @ rest + selection(place, rest.shape[1])
 
         unsolved = np.setdiff1d(np.arange(G.shape[1]), solved)

@@ -8,10 +8,9 @@ s_g is a multiple of one entry of x − origin. Any other row becomes a new vari
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, Mask, entry_rows, selection
-from cvxnorms.cones import NONNEG, SOC, ZERO, Cones
+from cvxnorms.arrays import Mask, entry_rows, only_entries, selection
+from cvxnorms.cones import CURVED, NONNEG, SOC, ZERO, Cones
 from cvxnorms.conic.absolute import AbsoluteValues
-from cvxnorms.conic.quadratic_model import CURVED
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import ROUNDING
 
@@ -23,7 +22,7 @@ def overlapping_groups(program: Program) -> int:
     program = AbsoluteValues(program).program
     cones = program.cones
     groups = (cones.kinds == SOC) & ~np.logical_or.reduceat(_rows_to_lift(program), cones.starts)
-    shared = np.bincount(only_entries(program, np.flatnonzero(groups[cones.owner]))[0]) > 1
+    shared = np.bincount(only_entries(program.A, np.flatnonzero(groups[cones.owner]))[0]) > 1
     return int(np.count_nonzero(groups)) if shared.any() else 0
 
 
@@ -59,17 +58,11 @@ class Lifted:
         return Point(x[:n], s[:m], z[:m])
 
 
-def only_entries(program: Program, rows: Indices) -> tuple[Indices, Array]:
-    """The column and the value in each of these rows of A."""
-    A = program.A
-    return A.indices[A.indptr[rows]], A.data[A.indptr[rows]]
-
-
 def _rows_to_lift(program: Program) -> Mask:
     A, cones, n = program.A, program.cones, program.q.size
     single = np.flatnonzero((np.diff(A.indptr) == 1) & (cones.row_kinds != ZERO))
-    single = single[only_entries(program, single)[1] != 0]
-    columns, slopes = only_entries(program, single)
+    single = single[only_entries(A, single)[1] != 0]
+    columns, slopes = only_entries(A, single)
     kinds, owners = cones.row_kinds[single], cones.owner[single]
     head = (kinds == SOC) & (cones.starts[owners] == single)
     uses = np.bincount(A.indices[cones.row_kinds[entry_rows(A)] == SOC], minlength=n)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Indices, entry_rows, with_data
+from cvxnorms.arrays import Array, Indices, entry_rows, only_entries, with_data
 from cvxnorms.checks.residuals import Sums, affine, constraint_rows, stationarity_rows
 from cvxnorms.cones import NONNEG, ZERO
 from cvxnorms.conic.ties import Ties
@@ -89,10 +89,10 @@ class Presolved:
         """A variable that has bounds, and meets no other, is at its minimiser clipped to them."""
         P, q, A, b = self._full.P, self._full.q, self._full.A, self._full.b
         rows = np.flatnonzero((self._full.cones.row_kinds == NONNEG) & (np.diff(A.indptr) == 1))
-        rows = rows[A.data[A.indptr[rows]] != 0]
+        rows = rows[only_entries(A, rows)[1] != 0]
         if not rows.size:
             return
-        columns, pivots, curvature = A.indices[A.indptr[rows]], A.data[A.indptr[rows]], P.diagonal()
+        (columns, pivots), curvature = only_entries(A, rows), P.diagonal()
         alone = np.bincount(A.indices, minlength=q.size) == np.bincount(columns, minlength=q.size)
         alone &= np.bincount(P.indices[P.data != 0], minlength=q.size) <= 1
         low, high = np.full(q.size, -np.inf), np.full(q.size, np.inf)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxnorms.arrays import Array, Indices
-from cvxnorms.cones import EXP, NONNEG, POWER, PSD, SOC, Cones, pack, triangle, unpack
+from cvxnorms.cones import CURVED, EXP, NONNEG, POWER, PSD, SOC, Cones, pack, triangle, unpack
 
 # This much curvature holds a direction still, to rounding.
 MOST_CURVATURE = 1e16
@@ -132,7 +132,7 @@ def _psd_tangents(cones: Cones, v: Array) -> Iterator[Tangents]:
 
 def _curved_tangents(cones: Cones, s_all: Array, z_all: Array) -> Iterator[Tangents]:
     """Exponential and power cones: s moves along its ray, and across it against the curvature."""
-    for kind in (EXP, POWER):
+    for kind in CURVED:
         for rows in cones.batches(kind):
             s, z = s_all[rows], z_all[rows]
             s_length, z_length = np.linalg.norm(s, axis=1), np.linalg.norm(z, axis=1)

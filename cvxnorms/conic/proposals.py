@@ -12,6 +12,7 @@ from cvxnorms.arrays import inf_norm
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.rays import proves_descent, proves_infeasible
+from cvxnorms.cones import CURVED
 from cvxnorms.conic import farkas
 from cvxnorms.conic.attempts import Attempt, attempts, before_smoothing
 from cvxnorms.conic.candidate import INFEASIBLE, OPTIMAL, UNBOUNDED, USABLE, Aim, Candidate, Goal
@@ -22,7 +23,6 @@ from cvxnorms.conic.newton import Newton
 from cvxnorms.conic.polish import UNPIVOTED_NOISE, polish
 from cvxnorms.conic.presolve import Presolved
 from cvxnorms.conic.projection import project, split
-from cvxnorms.conic.quadratic_model import CURVED
 from cvxnorms.conic.refinement import best_of, refinements
 from cvxnorms.conic.scaling import fit_to_data, fit_to_entries, in_powers_of_two
 from cvxnorms.conic.smoothing import smoothed

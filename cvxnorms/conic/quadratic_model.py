@@ -10,11 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxnorms.checks.residuals import affine
-from cvxnorms.cones import EXP, POWER, ZERO, Cones
+from cvxnorms.cones import CURVED, ZERO, Cones
 from cvxnorms.conic.projection import split, tangents
 from cvxnorms.program import Point, Program
-
-CURVED = EXP, POWER
 
 
 class QuadraticModel:

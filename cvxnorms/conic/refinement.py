@@ -13,11 +13,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from cvxnorms.arrays import Array, inf_norm, two_sum
+from cvxnorms.arrays import Array, inf_norm, only_entries, two_sum
 from cvxnorms.budget import Budget
 from cvxnorms.checks.optimality import Verdict, judge
 from cvxnorms.checks.residuals import constraint_rows, stationarity_rows
-from cvxnorms.cones import EXP, NONNEG, POWER, PSD, ROTATED, SOC, ZERO, Cones, side_of, triangle
+from cvxnorms.cones import (
+    CURVED,
+    EXP,
+    NONNEG,
+    POWER,
+    PSD,
+    ROTATED,
+    SOC,
+    ZERO,
+    Cones,
+    side_of,
+    triangle,
+)
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, Newton, balance_of, size_of
 from cvxnorms.conic.units import Scaled
 from cvxnorms.program import Point, Program
@@ -135,7 +147,8 @@ def _substituted(scaled: Scaled, point: Point, limit: float) -> Array:
     curved, tight = (kinds > NONNEG) & (b == 0), (kinds == NONNEG) & (point.z > 0)
     telling = np.where(point.s != 0, curved, tight & (b != 0))
     rows = np.flatnonzero((np.diff(A.indptr) == 1) & telling)
-    columns, values = A.indices[A.indptr[rows]], (point.s - b)[rows] / A.data[A.indptr[rows]]
+    columns, slopes = only_entries(A, rows)
+    values = (point.s - b)[rows] / slopes
     small = np.abs(values - x[columns]) <= 2 * limit * scaled.reach[columns]
     small &= np.abs(values - x[columns]) > ROUNDING / 2 * np.abs(values)
     x[columns[small]] = values[small]
@@ -146,7 +159,7 @@ def _onto_cones(scaled: Scaled, point: Point) -> Point:
     cones = scaled.original.cones
     s = _raised(cones, point.s, scaled.rows)
     z = point.z
-    if cones.present & {EXP, POWER}:
+    if not cones.present.isdisjoint(CURVED):
         z = cones.onto_dual() @ _raised(cones, cones.from_dual(z), 1 / scaled.rows)
     else:
         z = _raised(cones, z, 1 / scaled.rows)

@@ -17,14 +17,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxnorms.arrays import Array, Mask, entry_rows, inf_norm, selection
+from cvxnorms.arrays import Array, Mask, entry_rows, inf_norm, only_entries, selection
 from cvxnorms.budget import Budget
 from cvxnorms.checks.residuals import affine
-from cvxnorms.cones import NONNEG, SOC, ZERO
+from cvxnorms.cones import CURVED, NONNEG, SOC, ZERO
 from cvxnorms.conic.absolute import AbsoluteValues
-from cvxnorms.conic.lifting import Lifted, only_entries
+from cvxnorms.conic.lifting import Lifted
 from cvxnorms.conic.newton import PIVOTED, UNPIVOTED, QuasiDefinite
-from cvxnorms.conic.quadratic_model import CURVED, QuadraticModel
+from cvxnorms.conic.quadratic_model import QuadraticModel
 from cvxnorms.program import Point, Program
 from cvxnorms.tolerances import NOISE, ROUNDING
 
@@ -101,8 +101,8 @@ class _CentralPath:
         self.tails = np.flatnonzero(in_tail)
         self.equations = np.flatnonzero(cones.row_kinds == ZERO)
         self.group = np.searchsorted(self.heads, self.tails) - 1
-        self.epigraphs, self.pivots = only_entries(program, self.heads)
-        self.entries, self.slopes = only_entries(program, self.tails)
+        self.epigraphs, self.pivots = only_entries(A, self.heads)
+        self.entries, self.slopes = only_entries(A, self.tails)
         self.origin = np.zeros(program.q.size)
         self.origin[self.entries] = -b[self.tails] / self.slopes
         self.origin[self.epigraphs] = -b[self.heads] / self.pivots
@@ -116,7 +116,7 @@ class _CentralPath:
         self.first_costs = self._costs(start.z[self.equations])
         # Each bound is scaled to the largest weight, so that its slack compares with the lengths.
         self.bounds = np.flatnonzero(cones.row_kinds == NONNEG)
-        self.bounded, sides = only_entries(program, self.bounds)
+        self.bounded, sides = only_entries(A, self.bounds)
         self.sides = np.sign(sides) * inf_norm(self.first_costs[self.group] * self.slopes)
         self.limits = -b[self.bounds] / sides - self.origin[self.bounded]
         self.multipliers = self.sides / sides

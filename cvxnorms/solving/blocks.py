@@ -181,3 +181,8 @@ def _readable(count: int) -> str:
         if count < 10**18
         else f"over 1e{int((count.bit_length() - 1) * math.log10(2))}"
     )
+
+
+def block_keys(blocks: Chosen) -> list[bytes]:
+    """Each block in a form that sets and dicts take."""
+    return [block.tobytes() for block in blocks]

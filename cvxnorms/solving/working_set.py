@@ -9,7 +9,7 @@ from cvxnorms.arrays import Array, Shape
 from cvxnorms.bridge.gauge import Gauge
 from cvxnorms.budget import Budget
 from cvxnorms.conic.form import Form
-from cvxnorms.solving.blocks import Blocks, Chosen, ListedBlocks, Polar
+from cvxnorms.solving.blocks import Blocks, Chosen, ListedBlocks, Polar, block_keys
 
 # With no more blocks than this, a working set saves nothing.
 FEW_BLOCKS = 24
@@ -103,7 +103,7 @@ class WorkingSet:
         self.violation, self.within_margin, self.within_accuracy = 0.0, True, True
         if blocks is None or chosen is None or len(chosen) == blocks.count or not point.any():
             return None
-        known, level, margin = set(_keys(chosen)), max(level, 0), max(margin, blocks.accuracy)
+        known, level, margin = set(block_keys(chosen)), max(level, 0), max(margin, blocks.accuracy)
         threshold = level * (1 + margin)
         while True:
             # At an inexact proximal point, the blocks in use may rank highest, so ask for more.
@@ -116,7 +116,7 @@ class WorkingSet:
             self.within_accuracy = self.violation <= blocks.accuracy * level
             self.within_accuracy |= self.within_margin and margin == blocks.accuracy
             above = found.blocks[found.values > threshold]
-            new = above[[key not in known for key in _keys(above)]]
+            new = above[[key not in known for key in block_keys(above)]]
             new = new if self._conic else new[: self._batch]
             if len(new) or not len(above) or not prove:
                 return new if len(new) else None
@@ -148,7 +148,7 @@ class WorkingSet:
         assert self.chosen is not None
         kept = self.chosen
         if at is not None and at.costs is not None and len(kept):
-            keys = np.array(_keys(kept), dtype=object)
+            keys = np.array(block_keys(kept), dtype=object)
             idle = (at.costs <= IDLE * at.costs.max()) & [key not in self._dropped for key in keys]
             self._dropped.update(keys[idle])
             kept = kept[~idle]
@@ -165,7 +165,3 @@ class WorkingSet:
         if not self.open_ended and blocks.count <= most:
             chosen = blocks.every()
         self.chosen, self._form = chosen, None
-
-
-def _keys(blocks: Chosen) -> list[bytes]:
-    return [block.tobytes() for block in blocks]

@@ -181,11 +181,11 @@ class GroupNorm(WeightedGroups):
             live = weights > 0
             step = shrinkage_step(group_lengths(v, self.groups, 2)[live], weights[live], penalty)
             return self.compute_prox(v, step, budget) if step else v.copy()
-        if not penalty.quadratic and self._value(v, budget) <= penalty.radius:
-            return v.copy()
         # Only the prox can cap the weights, which a wide spread of them calls for.
         if self._levels is not None or inf_norm(weights) > WIDE_SPREAD * weights.min():
             return self.search_prox(v, penalty, budget)
+        if not penalty.quadratic and self._value(v, budget) <= penalty.radius:
+            return v.copy()
         return super().compute_composed_prox(v, penalty, budget)
 
     def compute_prox(self, v: Array, t: float, budget: Budget) -> Array:

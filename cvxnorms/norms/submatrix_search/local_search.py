@@ -6,6 +6,7 @@ from cvxnorms.arrays import Array, Indices
 from cvxnorms.budget import Budget
 from cvxnorms.norms.submatrix_search.index_sets import distinct
 from cvxnorms.norms.submatrix_search.spaces import Space
+from cvxnorms.solving.blocks import block_keys
 from cvxnorms.tolerances import NOISE
 
 WALKERS = 20  # the best seeds, from which a walk always sets out
@@ -57,13 +58,13 @@ def walk(
     steps without a record of its own.
     """
     blocks, records = ranked(space, blocks)
-    known = dict(zip(_keys(blocks), records.tolist(), strict=True))
+    known = dict(zip(block_keys(blocks), records.tolist(), strict=True))
     visited, met, places = set(known), list(blocks), blocks.copy()
     walkers, idle = np.arange(len(blocks)), np.zeros(len(blocks), dtype=int)
     while len(walkers):
         around = space.neighbours(places[walkers])
         options, swaps = around.reshape(-1, around.shape[2]), around.shape[1]
-        keys = _keys(options)
+        keys = block_keys(options)
         # Walkers stay near each other and near their own past, so many neighbours are known.
         if new := {key: place for place, key in enumerate(keys) if key not in known}:
             known.update(zip(new, space.values(options[[*new.values()]]).tolist(), strict=True))
@@ -79,9 +80,7 @@ def walk(
         walkers = np.flatnonzero(idle < patience)
         if budget.exhausted() and not budget.remaining:  # only the user's limit stops a walk
             break
-    values = np.array([known[block.tobytes()] for block in met])
-    return diverse(space, np.array(met), values, level, count)
-
-
-def _keys(blocks: Indices) -> list[bytes]:
-    return [block.tobytes() for block in blocks]
+    blocks = np.array(met)
+    return diverse(
+        space, blocks, np.array([known[key] for key in block_keys(blocks)]), level, count
+    )

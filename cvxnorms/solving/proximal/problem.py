@@ -14,7 +14,7 @@ from cvxnorms.checks.optimality import Verdict
 from cvxnorms.conic.candidate import OPTIMAL, Candidate, Goal
 from cvxnorms.conic.estimates import Estimate
 from cvxnorms.program import Point
-from cvxnorms.solving.blocks import Chosen
+from cvxnorms.solving.blocks import Chosen, block_keys
 from cvxnorms.solving.outcome import Outcome
 from cvxnorms.solving.proximal.descent import Descent
 from cvxnorms.solving.proximal.regularisers import (
@@ -218,4 +218,4 @@ def _carried(start: Start | None, chosen: Chosen | None, sizes: Indices) -> Arra
 
 
 def _keys(chosen: Chosen | None) -> list[bytes]:
-    return [b""] if chosen is None else [block.tobytes() for block in chosen]
+    return [b""] if chosen is None else block_keys(chosen)
